@@ -1,6 +1,7 @@
 """Array handling, which every function of one array shares."""
 
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -12,9 +13,9 @@ import kernelbook as kb
 from kernelbook.checks.compare import same_bits
 from kernelbook.checks.values import random_values
 from kernelbook.elementwise import geometry
-from kernelbook.elementwise.unary import _likeness
 from kernelbook.runtime.dtypes import FLOATS, bfloat16, bits, float16, float32
 from kernelbook.runtime.numba_cuda import cuda
+from kernelbook.runtime.repeats import likeness
 from kernelbook.runtime.transfer import as_cupy, as_torch, to_device, to_host
 
 gpu = pytest.mark.gpu
@@ -23,7 +24,9 @@ KINDS = {
     "torch-cpu": lambda values: as_torch(values.copy()),
     "cupy": to_device,
     "torch-cuda": lambda values: as_torch(to_device(values)),
-    "numba": lambda values: cuda.to_device(bits(values)).view(values.dtype),
+    "numba": lambda values: (  # Numba cannot copy bf16, nor view a 0-d array
+        cuda.to_device(bits(values)).view(bfloat16) if values.dtype == bfloat16 else cuda.to_device(values)
+    ),
 }
 
 
@@ -288,7 +291,28 @@ def test_a_host_out_for_a_gpu_input_is_refused(op):
 
 def test_calls_are_alike_only_if_one_launch_serves_both():
     x = torch.ones(4, 128)
-    assert _likeness(x[0], 0.5) == _likeness(x[1].view(2, 64), 0.5) is not None
-    others = [x[0, :64], x.flatten()[1:129], x[0].view(torch.int32)]
-    assert len({_likeness(x[0], 0.5), _likeness(x[0], 0.3), *(_likeness(each, 0.5) for each in others)}) == 5
-    assert {_likeness(each, 0.5) for each in (x.T, x[:, ::2], torch._neg_view(x), x.to_sparse())} == {None}
+    assert likeness(x[0]) == likeness(x[1]) is not None
+    alike = x[0], x[0, :64], x.flatten()[1:129], x[0].view(torch.int32), x[:, ::2][0], torch._neg_view(x[0])
+    assert len(set(map(likeness, alike))) == len(alike)
+    assert {likeness(each) for each in (x.to_sparse(), torch.nested.nested_tensor([x, x[1:]]))} == {None}
+
+
+@gpu
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_a_repeated_call_gives_what_the_first_gave(op, dtype):
+    for seed in range(3):
+        x = as_torch(to_device(random_values(dtype, (64, 130), seed)))
+        for each in x, x.T, x[:, ::3], x.flatten()[1:], x[0, 0]:
+            y, expected = op(each), op(each, out=torch.empty_like(each))
+            assert (y.stride(), y.requires_grad) == (expected.stride(), False)
+            assert same_bits(to_host(y), to_host(expected))
+
+
+@gpu
+def test_repeated_calls_keep_their_thresholds_and_their_threads_apart():
+    def work(number):
+        x = torch.full((1024,), number + 1.0, device="cuda")
+        return {kb.hardshrink(x, lambd).sum().item() for lambd in (0.5, 99.0) * 200}
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(8))) == [{0, 1024 * (number + 1)} for number in range(8)]

@@ -94,8 +94,10 @@ def test_recording_redoes_only_what_is_behind_and_survives_a_failure(monkeypatch
     def whose():
         return [{"process": os.getpid()}]
 
-    runs = {"current": divide, "broken": divide, "dead": os.abort, "first": whose, "second": whose}
+    runs = {"current": divide, "first": whose, "broken": divide, "second": whose, "third": whose}
+    runs |= {"dead": os.abort}
     everything = {name: replace(trial(), name=name, run=run, runs="cpu") for name, run in runs.items()}
+    everything["second"] = replace(everything["second"], profiles=True)
     monkeypatch.setattr(catalogue, "experiments", lambda: everything)
     store(everything["current"])
     assert book.record(everything, []) == 1
@@ -103,8 +105,8 @@ def test_recording_redoes_only_what_is_behind_and_survives_a_failure(monkeypatch
     assert "in divide" in errors
     assert errors.endswith("failed: broken, dead\n")
     assert everything["first"].state() == "current"
-    processes = {everything[name].recorded().rows.process[0] for name in ("first", "second")}
-    assert len(processes - {os.getpid()}) == 2
+    processes = {everything[name].recorded().rows.process[0] for name in ("first", "second", "third")}
+    assert len(processes - {os.getpid()}) == 3
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,44 @@ def test_the_hot_columns_are_the_busiest():
 def test_panels_have_narrow_columns_however_wide_the_matrix():
     A = generate("wide_lp", 200_000)
     assert A.shape[1] > 2**16
-    assert sizes(stored(A, "column_panels"))["columns"] == 2 * A.nnz
+    pads = 255 * -(-A.shape[1] // 4096)  # at most, as each panel ends with a whole chunk
+    assert 2 * A.nnz <= sizes(stored(A, "column_panels"))["columns"] <= 2 * (A.nnz + pads)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("family", ["power_law", "wide_lp", "stencil_5"])
+def test_panels_keep_infinities_and_large_sums_in_their_rows(checked, family, dtype):
+    A = generate(family, 20_000)
+    x = np.random.default_rng(0).uniform(-1, 1, A.shape[1])
+    x[[0, 31, 300, -1]] = np.inf, np.nan, np.inf, -np.inf  # a pad's column is its panel's first
+    A.data[::97] *= 1e12
+    checked(A, "column_panels", x, dtype, compress=True, panel=300, blocks=3, threads=96)
+
+
+def test_panels_when_every_entry_ends_a_sum(checked):
+    checked(sparse.eye_array(1000), "column_panels", dtype=F32, blocks=1, threads=64)
+
+
+def test_blocks_get_equal_shares_of_the_panels():
+    shares = np.diff(
+        stored(generate("wide_lp", 200_000), "column_panels", blocks=7).arrays["block_first_chunk"]
+    )
+    assert shares.size == 7
+    assert shares.max() < 1.15 * shares.min()
+
+
+@pytest.mark.parametrize(("dtype", "wide_loads"), [("f4", 3), ("f8", 5)])
+def test_a_panel_run_arrives_in_sixteen_byte_loads(dtype, wide_loads):
+    sass = build(generate("wide_lp", 20_000), "column_panels", dtype=dtype).launches[-1].kernel.sass
+    before_the_gathers = sass[sass.index("BAR.SYNC") :].partition("LDS")[0]
+    assert opcodes(before_the_gathers)["LDG.E.EF.128"] == wide_loads
+    assert not opcodes(sass, "LDL", "STL")
+
+
+@pytest.mark.parametrize("registers", [32, 40, 64])
+def test_registers_caps_a_thread(registers):
+    plan = build(generate("block_fem", 20_000), "packed_bands", dtype="f8", tile=3, registers=registers)
+    assert max(map(int, re.findall(r"\bR(\d+)", plan.launches[-1].kernel.sass))) < registers
 
 
 def test_three_bands_are_one_launch_and_only_split_rows_are_cleared(uneven, checked):
@@ -146,8 +183,8 @@ def test_three_bands_are_one_launch_and_only_split_rows_are_cleared(uneven, chec
 
 @pytest.mark.parametrize(("template", "name"), [("packed_bands", "hot"), ("column_panels", "panel")])
 def test_too_much_of_x_for_shared_memory(uneven, template, name):
-    with pytest.raises(ValueError, match=f"holds 6,144 in float64: lower {name}"):
-        build(uneven, template, **{name: 6145})
+    with pytest.raises(ValueError, match=f"holds [0-9,]+ in float64: lower {name}"):
+        build(sparse.hstack([uneven] * 2), template, **{name: 29_056})
 
 
 def loads_before_the_first_wait(sass):
@@ -172,7 +209,6 @@ def loads_before_the_first_wait(sass):
         ("geometric", "packed_bands", {}, 8),
         ("stencil_5", "packed_bands", {"diagonal": 1, "rows_per_thread": 2}, 16),
         ("block_fem", "packed_bands", {"tile": 3}, 10),
-        ("wide_lp", "column_panels", {}, 8),
     ],
 )
 def test_columns_and_values_are_in_flight_together(family, template, parameters, loads, dtype):

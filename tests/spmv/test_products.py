@@ -34,6 +34,8 @@ PARAMETERS = {
     "batch": st.just(4),
     "short_row": st.sampled_from([0, 4, 32, 254]),
     "long_row": st.sampled_from([0, 32, 1024]),
+    "registers": st.just(0),
+    "blocks": st.sampled_from([1, 3, 500]),
     "panel": st.sampled_from([1, 7, 128, 6144]),
 }
 LENGTHS = st.lists(

@@ -155,23 +155,28 @@ def test_the_strategy_decides_the_order(search):
 @pytest.mark.parametrize(
     ("family", "offered"),
     [
-        ("stencil_5", {"diagonals"}),
-        ("circuit", set()),
+        ("stencil_5", {"diagonals", "column panels"}),
+        ("circuit", {"column panels"}),
         ("block_fem", {"tiles", "diagonals", "column panels"}),
         ("wide_lp", {"column panels"}),
     ],
 )
 def test_ideas_follow_the_structure_and_not_the_values(family, offered):
     A = generate(family, 100_000)
-    found = candidates.ideas(as_matrix(A))
-    assert set(found) & {"diagonals", "tiles", "hot columns", "column panels"} == offered
+    found = candidates.ideas(as_matrix(A), multiprocessors=1)
+    assert set(found) & {"diagonals", "tiles", "column panels"} == offered
     A.data[:] = 1
-    assert candidates.ideas(as_matrix(A)) == found
+    assert candidates.ideas(as_matrix(A), multiprocessors=1) == found
 
 
-def test_hot_columns_are_offered_only_if_they_repay_their_copies():
+def test_panels_are_not_offered_if_each_entry_would_need_its_own_atomic_add():
+    assert "column panels" not in candidates.ideas(as_matrix(sparse.eye_array(200_000)), multiprocessors=1)
+
+
+@pytest.mark.parametrize("idea", ["hot columns", "column panels"])
+def test_shared_memory_is_offered_only_if_it_repays_its_copies(idea):
     matrix = as_matrix(generate("power_law", 100_000))
-    assert ["hot columns" in candidates.ideas(matrix, multiprocessors=count) for count in (2, 132)] == [
+    assert [idea in candidates.ideas(matrix, multiprocessors=count) for count in (2, 132)] == [
         True,
         False,
     ]

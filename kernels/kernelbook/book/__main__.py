@@ -28,25 +28,26 @@ def stale(experiments: dict[str, Experiment]) -> int:
 def record(experiments: dict[str, Experiment], names: list[str]) -> int:
     """One experiment's failure does not cost the others their turn on the card."""
     failed = []
-    for name in names or [
-        name for name, experiment in experiments.items() if experiment.state() != "current"
-    ]:
-        start = time.perf_counter()
-        try:
-            records.write(experiments[name].path, _measure_apart(name))
-            print(f"recorded {name} in {time.perf_counter() - start:.0f} s", flush=True)
-        except Exception:
-            traceback.print_exc()
-            failed.append(name)
+    behind = (name for name, experiment in experiments.items() if experiment.state() != "current")
+    with contextlib.closing(Worker(catalogue.experiments)) as worker:
+        for name in names or list(behind):
+            start = time.perf_counter()
+            try:
+                records.write(experiments[name].path, worker.call(_measure, name, timeout=_HANG_SECONDS))
+                print(f"recorded {name} in {time.perf_counter() - start:.0f} s", flush=True)
+            except Exception:
+                traceback.print_exc()
+                failed.append(name)
+            # A fault ruins a CUDA context, and a profiler slows every launch after it.
+            if name in failed or experiments[name].profiles:
+                worker.close()
     if failed:
         print(f"failed: {', '.join(failed)}", file=sys.stderr)
     return bool(failed)
 
 
-def _measure_apart(name: str) -> records.Record:
-    """In a new process: a fault ruins a CUDA context, and a profiler slows every launch after it."""
-    with contextlib.closing(Worker(catalogue.experiments)) as worker:
-        return worker.call(lambda experiments: experiments[name].measure(), timeout=_HANG_SECONDS)
+def _measure(experiments: dict[str, Experiment], name: str) -> records.Record:
+    return experiments[name].measure()
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -2,21 +2,20 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelbook.elementwise import geometry
-from kernelbook.elementwise.geometry import LINE_BYTES
 from kernelbook.runtime import dtypes, hook, operands
 from kernelbook.runtime.arrays import HOST, TORCH, View, view
 from kernelbook.runtime.kernel import Kernel
+from kernelbook.runtime.repeats import Repeats, likeness
 
 _BLOCK = (geometry.THREADS,)
 _HOST_BLOCK = 2**15  # elements at a time on the CPU, so that temporaries stay in cache
-_REMEMBERED_LAUNCHES = 1024
 
 
 class Launch(NamedTuple):
@@ -33,8 +32,8 @@ class Unary(ABC):
 
     def __init__(self) -> None:
         self._kernels: dict[str, Kernel] = {}
-        self._repeats: dict[Hashable, Callable[[Any], Any]] = {}
-        self._tensor_type: type | None = None
+        self._repeats = Repeats()
+        self._tensor_type: Any = None
 
     @abstractmethod
     def functor(self, dtype: np.dtype, option: Any) -> tuple[str, np.unsignedinteger]:
@@ -49,10 +48,9 @@ class Unary(ABC):
         self.functor(x.dtype, option)
 
     def __call__(self, x: Any, out: Any, option: Hashable) -> Any:
-        # Checking and planning cost more than a small launch, so a call like an earlier one skips them.
         if out is None and type(x) is self._tensor_type and not hook.listening():
-            repeat = self._repeats.get(_likeness(x, option))
-            if repeat and (y := repeat(x)) is not None:
+            repeat = self._repeats.known.get((likeness(x), option))
+            if repeat and (y := repeat(x.data_ptr())) is not None:
                 return y
         given = view(x)
         dtypes.require(given.dtype, dtypes.FLOATS, "x")
@@ -65,9 +63,11 @@ class Unary(ABC):
             if given.device == HOST:
                 self._run_on_host(given, result, option)
             else:
-                launch = self.run_kernel(given, result, option)
-                if out is None and given.kind is TORCH and (likeness := _likeness(x, option)):
-                    self._remember(likeness, launch, result)
+                kernel, grid, values = self.run_kernel(given, result, option)
+                if out is None and given.kind is TORCH and (facts := likeness(x)):
+                    shape, values = grid + _BLOCK, (given.pointer, result.pointer, *values)
+                    self._repeats.remember((facts, option), kernel, shape, values, 1, 1, result)
+                    self._tensor_type = sys.modules["torch"].Tensor
         return result.array
 
     def run_kernel(self, x: View, out: View, option: Any) -> Launch:
@@ -98,30 +98,3 @@ class Unary(ABC):
         if name not in self._kernels:
             self._kernels[name] = Kernel(self.source, name)
         return self._kernels[name]
-
-    def _remember(self, likeness: Hashable, launch: Launch, result: View) -> None:
-        torch, device, alignment = sys.modules["torch"], result.device, result.pointer % LINE_BYTES
-        empty_like, current_stream = torch.empty_like, TORCH.current_stream
-        start, grid, values = launch.kernel.on(device).launch, launch.grid, launch.values
-
-        def repeat(x: Any) -> Any:
-            y = empty_like(x)
-            pointer = y.data_ptr()
-            if pointer % LINE_BYTES != alignment:
-                return None
-            start(grid, _BLOCK, (x.data_ptr(), pointer, *values), current_stream(device))
-            return y
-
-        if len(self._repeats) >= _REMEMBERED_LAUNCHES:
-            self._repeats.clear()
-        self._tensor_type, self._repeats[likeness] = torch.Tensor, repeat
-
-
-def _likeness(x: Any, option: Hashable) -> Hashable:
-    """All that decides the launch for a contiguous tensor. None for any other."""
-    try:
-        if x.is_contiguous() and not x.is_neg():
-            return x.dtype, x.numel(), x.data_ptr() % LINE_BYTES, x.get_device(), option
-    except RuntimeError:  # a sparse tensor, which the checks will refuse in better words
-        pass
-    return None

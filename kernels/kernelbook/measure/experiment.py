@@ -61,12 +61,14 @@ class Experiment:
             values) that `run` measures. The record is stale once they change. It must need no GPU.
         runs: "gpu" is live on a GPU; "record" takes too long for that and is always shown from its record;
             "cpu" measures the processor, so it is live everywhere and has no record.
+        profiles: Whether it turns a profiler on. `make record` then goes on in a new process.
     """
 
     name: str
     run: Callable[[], Iterable[Row]]
     subject: Callable[[], Iterable[Any]]
     runs: Literal["gpu", "record", "cpu"] = "gpu"
+    profiles: bool = False
 
     @property
     def path(self) -> Path:

@@ -28,6 +28,7 @@ def against_roof(
     operands: Callable[[], Sequence[Any]],
     traffic: int,
     cache: Cache = "cold",
+    replay: bool = False,
     **labels: Any,
 ) -> list[Row]:
     """Time contenders that must each move `traffic` bytes, beside a copy that moves as many.
@@ -43,7 +44,7 @@ def against_roof(
 
     everyone = {name: without_copy_arrays(contender) for name, contender in contenders.items()}
     everyone[ROOF] = lambda *arrays: copy(*arrays[-2:])
-    timings = time_device(everyone, with_copy_arrays, cache, footprint=traffic)
+    timings = time_device(everyone, with_copy_arrays, cache, footprint=traffic, replay=replay)
     return score(timings, traffic, cache=cache, **labels)
 
 

@@ -1,5 +1,6 @@
 """The book's one timer: device time without launch gaps, and Python's time apart from it."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -57,12 +58,14 @@ def time_device(
     cache: Cache = "cold",
     rounds: int = ROUNDS,
     footprint: int | None = None,
+    replay: bool = False,
 ) -> dict[str, Timing]:
-    """How long the GPU takes for each contender's call, run back to back on the default stream.
+    """How long the GPU takes for each contender's call, run back to back on CuPy's current stream.
 
     `operands` makes one fresh set of CuPy arrays. A warm run reuses one set. A cold run empties L2 and
     then rotates through enough sets that none is still cached when its turn comes again. `footprint` is
-    the bytes of a set that one call touches, if that is not all of them.
+    the bytes of a set that one call touches, if that is not all of them. With `replay` the calls are captured
+    in a CUDA graph, which starts each kernel a little sooner. They must then follow CuPy's stream.
     """
     if cache not in ("cold", "warm"):
         raise ValueError(f"cache is {cache!r}: pass 'cold' or 'warm'")
@@ -72,10 +75,12 @@ def time_device(
         footprint = footprint or sum(array.nbytes for array in sets[0])
         sets += [operands() for _ in range(cold_sets(footprint, gpu.card().l2_bytes) - 1)]
     prepare = _evictor() if cache == "cold" else None
-    batches = {
-        name: _Batch(name, [bind(*each) for each in sets], prepare) for name, bind in contenders.items()
-    }
-    return interleave(batches, rounds)
+    with _capturable_stream() if replay else contextlib.nullcontext():
+        batches = {
+            name: _Batch(name, [bind(*each) for each in sets], prepare, replay)
+            for name, bind in contenders.items()
+        }
+        return interleave(batches, rounds)
 
 
 def time_python(
@@ -104,6 +109,14 @@ def cold_sets(footprint: int, l2_bytes: int) -> int:
     return min(math.ceil(_COLD_L2_MULTIPLE * l2_bytes / max(footprint, 1)), _MOST_CALLS)
 
 
+def _capturable_stream() -> Any:
+    """The default stream cannot be captured."""
+    import cupy
+
+    synchronize()
+    return cupy.cuda.Stream()
+
+
 def _evictor() -> Call:
     import cupy
 
@@ -119,7 +132,7 @@ class _Batch:
     is thrown away.
     """
 
-    def __init__(self, name: str, calls: list[Call], prepare: Call | None) -> None:
+    def __init__(self, name: str, calls: list[Call], prepare: Call | None, replay: bool) -> None:
         import cupy
 
         self._cuda = cupy.cuda
@@ -136,7 +149,22 @@ class _Batch:
         if all(self._waits(calls[0], 2000 + 3 * queueing_us) for _ in range(3)):  # once could be bad luck
             raise RuntimeError(_WAITS.format(name))
         self._count = int(np.clip(_BATCH_US / total_us, 3, _MOST_CALLS))
-        self._gate_us = 300 + 1.5 * self._count * queueing_us
+        self._graph = self._captured() if replay else None
+        self._gate_us = 300 + 1.5 * (2 if replay else self._count) * queueing_us
+
+    def _queue(self) -> None:
+        for call in itertools.islice(self._calls, self._count):
+            call()
+
+    def _captured(self) -> Any:
+        stream = self._cuda.get_current_stream()
+        stream.begin_capture()
+        try:
+            self._queue()
+        finally:
+            graph = stream.end_capture()
+        graph.upload()
+        return graph
 
     def _shut(self, microseconds: float) -> None:
         self._gate.launch((1,), (1,), (int(1000 * microseconds),), self._cuda.get_current_stream().ptr)
@@ -154,8 +182,10 @@ class _Batch:
             self._shut(self._gate_us)
             self._prepare()
             start.record()
-            for call in itertools.islice(self._calls, self._count):
-                call()
+            if self._graph:
+                self._graph.launch()
+            else:
+                self._queue()
             end.record()
             queued_in_time = not start.done
             end.synchronize()
@@ -163,6 +193,6 @@ class _Batch:
                 return 1000 * self._cuda.get_elapsed_time(start, end) / self._count
             # Either Python was slow, or the calls make more launches than the driver's queue holds.
             self._gate_us *= 1.25
-            if attempt % 3 == 0:
+            if attempt % 3 == 0 and not self._graph:
                 self._count = max(self._count // 2, 1)
         raise RuntimeError(_WAITS.format(self._name))

@@ -148,6 +148,6 @@ def _subject() -> list[Any]:
     return [vector_add.CUDA, vector_add.NUMBA, COPY, vector_add.THREADS, _GPU_SIZES, REPEATS]
 
 
-ON_GPU = Experiment("profiling_vector_add", _on_gpu, _subject)
+ON_GPU = Experiment("profiling_vector_add", _on_gpu, _subject, profiles=True)
 ON_HOST = Experiment("profiling_host", _on_host, list, runs="cpu")
 OVERHEAD = Experiment("profiling_overhead", _overhead, list, runs="cpu")

@@ -7,6 +7,7 @@ import functools
 import math
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -163,9 +164,10 @@ class _Torch(Kind):
     def stream(self, of: View) -> int:
         return 0 if of.device == HOST else self.current_stream(of.device)
 
-    def current_stream(self, device: int) -> int:
+    @functools.cached_property
+    def current_stream(self) -> Callable[[int], int]:
         # The call that Triton and Inductor make: torch.cuda.current_stream costs as much as a launch.
-        return sys.modules["torch"]._C._cuda_getCurrentRawStream(device)
+        return sys.modules["torch"]._C._cuda_getCurrentRawStream
 
     def mark_written(self, array: Any) -> None:
         # Without this, autograd would use a saved tensor that has since changed.

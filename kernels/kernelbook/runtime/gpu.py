@@ -18,6 +18,7 @@ class Card:
     multiprocessors: int
     memory_bytes: int
     l2_bytes: int
+    shared_bytes: int  # the most that a block can ask for
 
 
 @functools.cache
@@ -61,4 +62,5 @@ def _card(device: int) -> Card:
         multiprocessors=properties["multiProcessorCount"],
         memory_bytes=properties["totalGlobalMem"],
         l2_bytes=properties["l2CacheSize"],
+        shared_bytes=properties["sharedMemPerBlockOptin"],
     )

@@ -141,6 +141,7 @@ class Loaded:
             module = cupy.cuda.Module()
             module.load(binary.cubin)
             self._function = module.get_function(binary.symbol)
+        self.handle: int = self._function.ptr
 
     def launch(
         self,
@@ -156,7 +157,7 @@ class Loaded:
         if shared_mem > self._shared_limit:
             driver = self._cuda.driver
             attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            driver.funcSetAttribute(self._function.ptr, attribute, shared_mem)
+            driver.funcSetAttribute(self.handle, attribute, shared_mem)
             self._shared_limit = shared_mem
         self._function(grid, block, values, shared_mem, _stream(stream))
 

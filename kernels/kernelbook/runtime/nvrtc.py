@@ -41,6 +41,8 @@ def compile_source(source: str, name: str, arch: int, options: tuple[str, ...] =
     """Compile the kernel `name`, which may be a template instance such as `scale<float>`, for sm_`arch`."""
     flags = [f"--gpu-architecture=sm_{arch}", "--std=c++17", *options]
     flags += [f"-I{folder}" for folder in include_folders()]
+    if version() >= (12, 9):  # NVRTC's own cache can answer with code that was compiled without --ftz
+        flags.append("--no-cache")
     source = f"{source}\n{_SIGNATURE}"
     _, payload = cache.cached(("nvrtc", version(), source, name, flags), lambda: _run(source, name, flags))
     entry = json.loads(payload)

@@ -8,19 +8,28 @@ from collections.abc import Callable
 from typing import Any
 
 
-def tracked(array: Any) -> bool:
+def tracked(*arrays: Any) -> bool:
     torch = sys.modules.get("torch")
-    if torch is None or not isinstance(array, torch.Tensor):
+    if torch is None:
         return False
-    forward_ad = torch.autograd.forward_ad
-    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None:
-        raise ValueError("forward-mode differentiation is not supported: use backward()")
-    return torch.compiler.is_compiling() or bool(
-        (array.requires_grad and torch.is_grad_enabled())
-        or (type(array) is not torch.Tensor and type(array) is not torch.nn.Parameter)
+    tensor, forward_ad = torch.Tensor, torch.autograd.forward_ad
+    any_tensor = wanted = False
+    for array in arrays:
+        if array is None or not isinstance(array, tensor):
+            continue
+        if forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None:
+            raise ValueError("forward-mode differentiation is not supported: use backward()")
+        any_tensor = True
+        if (array.requires_grad and torch.is_grad_enabled()) or (
+            type(array) is not tensor and type(array) is not torch.nn.Parameter
+        ):
+            wanted = True
+    return any_tensor and bool(
+        wanted
+        or torch.compiler.is_compiling()
         or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack()
-        or torch._C._get_tracing_state()
+        or torch._C._is_tracing()
     )
 
 

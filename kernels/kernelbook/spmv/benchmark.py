@@ -26,8 +26,8 @@ def entrant(multiply: Callable[[Any, Any], Any]) -> Contender:
 def race(matrix: Matrix, contenders: Mapping[str, Contender], **labels: Any) -> list[Row]:
     """The cache is warm, as in a solver, and `fits_l2` says whether that matters.
 
-    A time includes every launch of a product, clearing y among them. The roof copies as many bytes as CSR
-    must move, so a smaller format can pass it.
+    A time is that of a replayed graph, with every launch of a product, clearing y among them. The roof copies
+    as many bytes as CSR must move, so a smaller format can pass it.
     """
     everyone = dict(contenders) | {name: entrant(each) for name, each in rival.prepare(matrix).items()}
     reference = Reference(matrix)
@@ -40,7 +40,7 @@ def race(matrix: Matrix, contenders: Mapping[str, Contender], **labels: Any) -> 
         "nonzeros": matrix.nonzeros,
         "fits_l2": traffic < gpu.card().l2_bytes,
     }
-    return against_roof(everyone, lambda: (reference.x, y), traffic, "warm", **labels)
+    return against_roof(everyone, lambda: (reference.x, y), traffic, "warm", replay=True, **labels)
 
 
 def with_best_rival(

@@ -16,6 +16,7 @@ from kernelbook.spmv.storage import Field, Format
 
 CUDA = Path(__file__).with_name("cuda")
 
+_REGISTERS, _MOST_BLOCKS = 65536, 32  # of an SM
 _FORMAT = """\
 struct Format {{
   using Value = {value};
@@ -94,11 +95,21 @@ def _generated(stored: Format, annotated: bool = False) -> str:
         lines.append(f"{line:46}// {field}" if annotated and name in stored.fields else line)
     value, all_atomic = C_NAMES[stored.values.dtype], str(stored.atomics == "all").lower()
     struct = _FORMAT.format(value=value, all_atomic=all_atomic, members="\n".join(lines))
+    return (
+        f"{struct}\n{_MULTIPLY.format(bounds=_bounds(stored), reduction=stored.reduction, walk=stored.walk)}"
+    )
+
+
+def _bounds(stored: Format) -> str:
+    """The largest block, and how many of them must fit on an SM. That decides a thread's registers."""
+    fixed = {name: field.value for name, field in stored.fields.items() if isinstance(field, Fixed)}
+    if registers := fixed.get("registers"):
+        threads = fixed["most_threads"]
+        return f"{threads}, {np.clip(_REGISTERS // (registers * threads), 1, _MOST_BLOCKS)}"
     # Unless told that one block will do, the compiler aims at 32 registers. That is too few
     # for doubles or a long batch.
-    batch = stored.fields.get("batch")
-    bounds = "1024, 1" if value == "double" or (isinstance(batch, Fixed) and batch.value > 5) else "1024"
-    return f"{struct}\n{_MULTIPLY.format(bounds=bounds, reduction=stored.reduction, walk=stored.walk)}"
+    is_hungry = stored.values.itemsize == 8 or fixed.get("batch", 0) > 5 or stored.walk == "column_panels"
+    return "1024, 1" if is_hungry else "1024"
 
 
 def _includes(formats: Sequence[Format]) -> str:

@@ -33,7 +33,7 @@ class Formula(ABC):
         """The formula, if it gives every element."""
         formula = cls.guess(array) if array.size else None
         i = ragged.module(array).arange(array.size, dtype=np.int64)
-        return formula if formula is not None and (formula.at(i) == array).all() else None
+        return formula if formula is not None and not ragged.some(formula.at(i) != array) else None
 
     @property
     def c_type(self) -> str:
@@ -198,4 +198,5 @@ def _first_step(array: Array) -> int:
 
 def _first_after_start(found: Array) -> int:
     """The first position after 0 that holds True, or else the length."""
-    return int(found[1:].argmax()) + 1 if found[1:].any() else found.size
+    places = ragged.module(found).flatnonzero(found[1:])
+    return int(places[0]) + 1 if places.size else found.size

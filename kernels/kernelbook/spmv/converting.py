@@ -55,7 +55,7 @@ def divide(part: Part, row_cuts: Sequence[int] = (), column_cuts: Sequence[int] 
 
 def cuts_at_lengths(matrix: Matrix, lengths: Iterable[int]) -> tuple[int, ...]:
     """The `row_cuts` that, after sorting, part the rows longer than each of `lengths` from the rest."""
-    longer = {int((matrix.lengths > length).sum()) for length in lengths}
+    longer = {ragged.total(matrix.lengths > length) for length in lengths}
     return tuple(sorted(longer - {0, matrix.shape[0]}))
 
 

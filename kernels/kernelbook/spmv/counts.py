@@ -9,7 +9,7 @@ from kernelbook.spmv.design import Design
 from kernelbook.spmv.layouts import WARP, Layout
 from kernelbook.spmv.matrix import Matrix
 from kernelbook.spmv.plan import Plan
-from kernelbook.spmv.ragged import ceil_div
+from kernelbook.spmv.ragged import ceil_div, total
 
 
 def least_traffic(matrix: Matrix) -> int:
@@ -45,4 +45,4 @@ def busy_share(builder: Builder, template: str, **parameters: Any) -> float:
         return part.matrix.nonzeros / layout.slots
     team = resolved["lanes"] if layout.team == "lanes" else WARP
     turns = ceil_div(layout.summed.sizes.astype(np.int64), team) * team
-    return part.matrix.nonzeros / int(turns.sum())
+    return part.matrix.nonzeros / total(turns)

@@ -4,7 +4,9 @@ import os
 
 import numpy as np
 
+from kernelbook.runtime import gpu
 from kernelbook.runtime.arrays import HOST
+from kernelbook.runtime.emulator import MAX_SHARED_BYTES
 
 #: Kernels index with 32 bits. The gap below 2^31 lets a loop step past its end without overflowing.
 MAX_INDEX = 2**31 - 2**22
@@ -32,12 +34,26 @@ def require_emulable(shape: tuple[int, ...], nonzeros: int) -> None:
         )
 
 
-def require_shared(values: int, dtype: np.dtype, parameter: str) -> None:
-    if values * dtype.itemsize > SHARED_BYTES:
+def shared_values(dtype: np.dtype, device: int) -> int:
+    """The most that a block can have, if it asks."""
+    return (MAX_SHARED_BYTES if device == HOST else gpu.card(device).shared_bytes) // dtype.itemsize
+
+
+def require_shared(values: int, reserved: int, dtype: np.dtype, device: int, parameter: str) -> None:
+    room = shared_values(dtype, device) - reserved
+    if values > room:
         raise ValueError(
             f"a block would copy {values:,} elements of x to shared memory, which holds "
-            f"{SHARED_BYTES // dtype.itemsize:,} in {dtype}: lower {parameter}"
+            f"{room:,} in {dtype}: lower {parameter}"
         )
+
+
+def require_slots(slots: int, nonzeros: int, dtype: np.dtype, device: int, advice: str) -> None:
+    purpose = f"padding {nonzeros:,} non-zeros to {slots:,} slots"
+    if slots > MAX_INDEX:
+        raise ValueError(f"{purpose} is past the reach of 32-bit indices: {advice}")
+    # Values, columns and their narrowed copy, then what placing the non-zeros takes.
+    require_memory(slots * (dtype.itemsize + 6) + 16 * nonzeros, device, purpose, advice)
 
 
 def require_memory(needed: int, device: int, purpose: str, advice: str) -> None:

@@ -66,14 +66,15 @@ class Matrix:
         lengths = self.lengths
         if not lengths.size:
             return Statistics(*self.shape, 0, 0, 0, 0.0, 0, 0.0)
+        squares = ragged.total(lengths.astype(np.int64) * lengths)
         return Statistics(
             *self.shape,
             nonzeros=self.nonzeros,
-            empty_rows=int((lengths == 0).sum()),
+            empty_rows=ragged.total(lengths == 0),
             shortest=int(lengths.min()),
             mean=self.nonzeros / lengths.size,
             longest=int(lengths.max()),
-            variance=float(lengths.var()),
+            variance=(squares * lengths.size - self.nonzeros**2) / lengths.size**2,
         )
 
     @functools.cached_property

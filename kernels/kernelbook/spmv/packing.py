@@ -5,14 +5,14 @@ square tiles (of one entry, unless there are dense blocks), gives each row of ti
 lanes or a block, and puts each tile in the cheapest of three sections: diagonal, near or far.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from kernelbook.spmv import limits, ragged
-from kernelbook.spmv.compression import Constant, Fixed, Index, Linear, Switch
+from kernelbook.spmv.compression import Constant, Fixed, Index, Linear, Stored, Switch
 from kernelbook.spmv.layouts import WARP
 from kernelbook.spmv.matrix import Matrix
 from kernelbook.spmv.ragged import Array, ceil_div, pairs
@@ -32,7 +32,7 @@ class Packing:
     teams: int
     slots: int
     place: Callable[[], Array]
-    fields: dict[str, Index | Fixed | Switch | int]
+    fields: Mapping[str, Index | Stored | Fixed | Switch | int]
     reduction: Reduction
     team: str = "block"
 
@@ -52,12 +52,7 @@ class Bands(NamedTuple):
     lanes: int
     threads: int
     hot_blocks: int
-
-
-class Panels(NamedTuple):
-    panel: int
-    piece: int
-    block_nonzeros: int
+    registers: int
 
 
 class Tiles(NamedTuple):
@@ -86,12 +81,12 @@ def packed_bands(matrix: Matrix, bands: Bands) -> Packing:
     xp, side, height = ragged.module(matrix.starts), bands.tile, WARP * bands.rows_per_thread
     rows, columns = (ceil_div(size, side) for size in matrix.shape)
     hot = min(bands.hot, columns)
-    limits.require_shared(hot * side, matrix.dtype, "hot")
+    limits.require_shared(hot * side, side * WARP, matrix.dtype, matrix.device, "hot")
     tiles = tiles_of(matrix, side)
     lengths = ragged.tally(tiles.rows, rows)
     pieces = _pieces(lengths, bands)
     is_short = lengths <= bands.short_row
-    slices, in_slice = ceil_div(rows, height) if is_short.any() else 0, is_short[tiles.rows]
+    slices, in_slice = ceil_div(rows, height) if ragged.some(is_short) else 0, is_short[tiles.rows]
     units = pieces.rows.size + slices
     unit = xp.where(in_slice, pieces.rows.size + tiles.rows // height, pieces.of_tile)
 
@@ -128,7 +123,7 @@ def packed_bands(matrix: Matrix, bands: Bands) -> Packing:
         slots += order.size
         del chosen, step, order  # each is as long as the matrix
 
-    whole = bool((tiles.cells == 2 ** (side * side) - 1).all())
+    whole = not ragged.some(tiles.cells != 2 ** (side * side) - 1)
     cells = xp.zeros(0 if whole else slots, np.int32)
     if not whole:
         cells[slot] = tiles.cells
@@ -139,6 +134,8 @@ def packed_bands(matrix: Matrix, bands: Bands) -> Packing:
         "tile": Fixed(side),
         "rows_per_thread": Fixed(bands.rows_per_thread),
         "batch": Fixed(bands.batch),
+        "registers": Fixed(bands.registers),
+        "most_threads": Fixed(bands.threads if bands.registers else 1024),
         "has_diagonals": Switch(on_diagonal.size > 0),
         "has_hot": Switch(hot > 0),
         "has_holes": Switch(not whole),
@@ -173,37 +170,6 @@ def packed_bands(matrix: Matrix, bands: Bands) -> Packing:
     return Packing("packed_bands", blocks, slots * side * side, place, {**fields, **sizes}, reduction)
 
 
-def column_panels(matrix: Matrix, panels: Panels) -> Packing:
-    """Panel after panel, each in CSR order. A block copies its panel's stretch of x to shared memory."""
-    xp, width = ragged.module(matrix.starts), min(panels.panel, max(matrix.shape[1], 1))
-    limits.require_shared(width, matrix.dtype, "panel")
-    order = xp.argsort(matrix.columns // width, kind="stable")
-    rows, columns = ragged.owners(matrix.lengths)[order], matrix.columns[order]
-    panel, end = columns // width, xp.full(1, matrix.nonzeros)
-
-    stretches = xp.concatenate([xp.flatnonzero(ragged.changes(pairs(panel, rows))), end]).astype(np.int32)
-    starts = ragged.steps(stretches[:-1], panels.piece, ceil_div(xp.diff(stretches), panels.piece))
-    panel = panel[starts]
-    into_panel = starts - starts[xp.searchsorted(panel, panel)]
-    firsts = xp.flatnonzero(ragged.changes(pairs(panel, into_panel // panels.block_nonzeros)))
-    fields: dict[str, Index | Fixed | Switch | int] = {
-        "columns": Index(columns % width),
-        "piece_start": Index(xp.concatenate([starts, end]).astype(np.int32)),
-        "block_first_piece": Index(xp.concatenate([firsts, xp.full(1, starts.size)]).astype(np.int32)),
-        "block_panel": Index(panel[firsts]),
-        "panel": width,
-        "width": matrix.shape[1],
-    }
-
-    def place() -> Array:
-        slots = xp.empty_like(order)
-        slots[order] = xp.arange(order.size)
-        return slots
-
-    reduction = Reduction("Direct", {"row_of_sum": Index(rows[starts])}, "all", shared_values=width)
-    return Packing("column_panels", firsts.size, matrix.nonzeros, place, fields, reduction)
-
-
 class _Pieces(NamedTuple):
     """Those of rows that are split come first, then the others that get a block, then those for teams."""
 
@@ -228,7 +194,7 @@ def _pieces(lengths: Array, bands: Bands) -> _Pieces:
     first[rows] = ragged.offsets(counts)[:-1]
     position = ragged.steps(xp.zeros_like(lengths), is_split.astype(np.int32), lengths)
     of_tile = xp.repeat(first, lengths) + position // bands.piece
-    pieces = int(counts[: split.size].sum())
+    pieces = ragged.total(counts[: split.size])
     return _Pieces(xp.repeat(rows, counts), of_tile, pieces, pieces + whole.size, split)
 
 

@@ -151,7 +151,7 @@ class Plan:
             y.numpy()[...] = result.get()
 
     def _operands(self, x: Any, out: Any) -> tuple[View, View]:
-        if tracked(x) or tracked(out):
+        if tracked(x, out):
             raise ValueError("torch cannot differentiate or trace a plan: pass x.detach(), in eager mode")
         given = self._vector(x, "x", self.shape[1])
         if given.device not in (HOST, self.device):

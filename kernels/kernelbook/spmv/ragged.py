@@ -27,6 +27,17 @@ def largest(array: Array) -> int:
     return int(array.max()) if array.size else 0
 
 
+# CuPy comes with the maximum and the sum of int64 ready-made. Other reductions take it seconds to compile.
+
+
+def some(mask: Array) -> bool:
+    return largest(mask.view(np.uint8)) > 0
+
+
+def total(array: Array) -> int:
+    return int(array.astype(np.int64, copy=False).sum())
+
+
 def offsets(counts: Array) -> Array:
     """Where each list starts when they are laid end to end, and then where the last one ends."""
     xp = module(counts)

@@ -106,7 +106,7 @@ def _canonical(shape: tuple[int, int], entries: _Entries, dtype: np.dtype) -> Ma
     xp = ragged.module(columns)
     if compressed:
         lengths = rows[1:] - rows[:-1]
-        if lengths.size != shape[0] or rows[0] != 0 or (lengths < 0).any() or rows[-1] > columns.size:
+        if lengths.size != shape[0] or rows[0] != 0 or ragged.some(lengths < 0) or rows[-1] > columns.size:
             raise ValueError(
                 f"A's row starts must be {shape[0] + 1:,} numbers that rise from 0 to its entries"
             )
@@ -122,7 +122,7 @@ def _canonical(shape: tuple[int, int], entries: _Entries, dtype: np.dtype) -> Ma
     values = values.astype(dtype)
     places = ragged.pairs(rows, columns)
     del rows
-    if (places[1:] <= places[:-1]).any():
+    if ragged.some(places[1:] <= places[:-1]):
         places, values = _sort_and_sum(places, values)
     starts = xp.searchsorted(places, xp.arange(shape[0] + 1, dtype=np.int64) << 32)
     places &= 2**32 - 1

@@ -60,7 +60,7 @@ def store(part: Part, layout: Layout | Packing, reduction: Reduction, compress: 
     """Raises ValueError, before taking any memory, if the layout cannot work."""
     matrix = part.matrix
     shared_bytes = reduction.shared_values * matrix.dtype.itemsize
-    if shared_bytes > limits.SHARED_BYTES:
+    if isinstance(layout, Layout) and shared_bytes > limits.SHARED_BYTES:
         raise ValueError(
             f"a block would keep {reduction.shared_values:,} sums in {shared_bytes:,} bytes of shared "
             f"memory, and has {limits.SHARED_BYTES:,}: lower block_rows, block_nonzeros or row_pieces, "
@@ -109,19 +109,14 @@ def fill(matrix: Matrix, layout: Layout) -> tuple[Array, Array]:
 def _placed(matrix: Matrix, layout: Layout | Packing) -> tuple[Array, Array]:
     """The values in their slots, and each one's slot."""
     assert layout.place is not None
-    purpose = f"padding {matrix.nonzeros:,} non-zeros to {layout.slots:,} slots"
     advice = "lower piece, sort the rows, or choose a template that pads less"
-    if layout.slots > limits.MAX_INDEX:
-        raise ValueError(f"{purpose} is past the reach of 32-bit indices: {advice}")
-    # Values, columns and their narrowed copy, then what placing the non-zeros takes.
-    needed = layout.slots * (matrix.dtype.itemsize + 6) + 16 * matrix.nonzeros
-    limits.require_memory(needed, matrix.device, purpose, advice)
+    limits.require_slots(layout.slots, matrix.nonzeros, matrix.dtype, matrix.device, advice)
     values, slots = ragged.module(matrix.starts).zeros(layout.slots, matrix.dtype), layout.place()
     values[slots] = matrix.values
     return values, slots
 
 
-def _field(given: Index | Switch | Fixed | int, compress: bool) -> Field:
+def _field(given: Index | Stored | Switch | Fixed | int, compress: bool) -> Field:
     if isinstance(given, Switch):
         return Fixed(int(given.on)) if compress else int(given.on)
     if isinstance(given, Index):

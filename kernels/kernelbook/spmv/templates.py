@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelbook.spmv import layouts, packing, reductions
+from kernelbook.spmv import layouts, packing, panels, reductions
 from kernelbook.spmv.blocking import BalancedRowCut, Bundle, ColumnCut, Cut, Cuts, NonzeroCut, RowCut
 from kernelbook.spmv.layouts import WARP, Layout
 from kernelbook.spmv.matrix import Matrix, Statistics
@@ -48,9 +48,11 @@ PARAMETERS = {
     "hot_blocks": Parameter("the most blocks, if each has to copy hot columns", range(1, 2**20 + 1)),
     "rows_per_thread": Parameter("short rows to a thread", (1, 2, 4)),
     "batch": Parameter("entries of a row whose loads are in flight together", range(1, 11)),
+    "registers": Parameter("the most for a thread; 0 leaves it to the compiler", (0, 32, 40, 48, 64, 96)),
     "short_row": Parameter("a row up to this long gets a thread", range(packing.ELSEWHERE)),
     "long_row": Parameter("a longer row than this gets a block, and the rest get lanes", range(2**30 + 1)),
     "panel": Parameter("columns to a panel", range(1, 2**16 + 1)),
+    "blocks": Parameter("blocks that share out the panels' non-zeros", range(1, 2**20 + 1)),
     "sort_part": Parameter("sort the rows of this part, longest first", (False, True)),
     "compress": Parameter("turn index arrays into formulas or narrower types", (False, True)),
 }
@@ -207,14 +209,14 @@ CATALOGUE: dict[str, Template] = {
         packing.packed_bands,
         operator.attrgetter("reduction"),
         {"tile": 1, "diagonal": 0, "window": 2**16, "hot": 0, "hot_blocks": 256, "rows_per_thread": 1}
-        | {"batch": 4, "short_row": 64, "long_row": 1024, "piece": 8192, "lanes": WARP},
+        | {"batch": 4, "short_row": 64, "long_row": 1024, "piece": 8192, "lanes": WARP, "registers": 0},
     ),
     "column_panels": Template(
         "",
-        packing.Panels,
-        packing.column_panels,
+        panels.Panels,
+        panels.column_panels,
         operator.attrgetter("reduction"),
-        {"panel": 6144, "piece": 256, "block_nonzeros": 32768, "lanes": 8, "threads": 512},
+        {"panel": 4096, "blocks": 528, "threads": 256},
     ),
 }
 

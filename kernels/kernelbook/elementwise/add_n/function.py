@@ -4,12 +4,15 @@ import sys
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from kernelbook.elementwise.add_n import device, repeats, terms
+from kernelbook.elementwise.add_n import device, terms
 from kernelbook.elementwise.add_n.activations import ACTIVATIONS
 from kernelbook.elementwise.add_n.rows import Rows
 from kernelbook.runtime import dtypes, hook
 from kernelbook.runtime.arrays import HOST
+from kernelbook.runtime.repeats import Repeats, likeness
 from kernelbook.runtime.tracking import tracked
+
+_REPEATS = Repeats()
 
 
 def add_n(xs: Sequence[Any], *, out: Any = None, then: str | None = None) -> Any:
@@ -43,13 +46,16 @@ def add_n(xs: Sequence[Any], *, out: Any = None, then: str | None = None) -> Any
         raise ValueError(f"then is {then!r}: pass None, 'tanh' or 'hardshrink'")
     key = None
     if "torch" in sys.modules:
-        if any(tracked(x.values if isinstance(x, Rows) else x) for x in xs) or tracked(out):
+        if tracked(out, *[x.values if isinstance(x, Rows) else x for x in xs]):
             from kernelbook.elementwise.add_n.torch_op import through_torch
 
             return through_torch(xs, out, then)
         if out is None and not hook.listening():
-            key = repeats.likeness(xs, then)
-            if (repeat := repeats.KNOWN.get(key)) and (total := repeat(xs)) is not None:
+            tensor = sys.modules["torch"].Tensor
+            facts = [likeness(x) if type(x) is tensor else None for x in xs]
+            key = (then, *facts) if all(facts) else None
+            repeat = _REPEATS.known.get(key)
+            if repeat and (total := repeat(*[x.data_ptr() for x in xs])) is not None:
                 return total
     return compute([x.parts if isinstance(x, Rows) else x for x in xs], out, then, key)
 
@@ -72,7 +78,8 @@ def compute(xs: Sequence[Any], out: Any, then: str | None, key: Hashable = None)
 
             host.run(inputs, result, activation)
         else:
-            launch = device.run(inputs, result, activation)
-            if key:
-                repeats.remember(key, launch, result)
+            kernel, grid, table, capacity, values = device.run(inputs, result, activation)
+            if key and capacity and len(table) == len(xs):  # the table is only addresses, passed by value
+                values = device.by_value(table, capacity), *values
+                _REPEATS.remember(key, kernel, grid + device.BLOCK, values, len(xs), 2, result)
     return result.array

@@ -35,7 +35,7 @@ def hardshrink(x: Any, lambd: float = 0.5, *, out: Any = None) -> Any:
         if not isinstance(lambd, numbers.Real):
             raise TypeError(f"lambd is a {type(lambd).__name__}: pass a Python number")
         lambd = float(lambd)
-    if tracked(x) or (out is not None and tracked(out)):
+    if tracked(x, out):
         from kernelbook.elementwise.hardshrink.torch_op import hardshrink_op
 
         return call_op(hardshrink_op, [x], out, x, lambd)

@@ -13,10 +13,10 @@ def hardshrink_op(x: torch.Tensor, lambd: float) -> torch.Tensor:
 
 
 def hardshrink_gradient(grad: torch.Tensor, x: torch.Tensor, lambd: float) -> torch.Tensor:
-    if x.is_cuda:
+    if x.is_cuda and isinstance(x.numel(), int):  # torch's own cannot be traced with symbolic shapes
         return torch.ops.aten.hardshrink_backward(grad, x, lambd)
     # At a NaN, torch's CPU kernel gives 0 in its vector loop and the gradient in its tail.
-    return grad.masked_fill(x.abs() <= x.new_tensor(lambd), 0)
+    return grad.masked_fill(x.abs() <= x.new_full((), lambd), 0)
 
 
 def _save(ctx: Any, inputs: tuple[torch.Tensor, float], output: torch.Tensor) -> None:

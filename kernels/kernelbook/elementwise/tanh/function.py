@@ -40,7 +40,7 @@ def tanh(x: Any, *, approx: bool = False, out: Any = None) -> Any:
         if not isinstance(approx, np.bool_):
             raise TypeError(f"approx is a {type(approx).__name__}: pass True or False")
         approx = bool(approx)
-    if tracked(x) or (out is not None and tracked(out)):
+    if tracked(x, out):
         from kernelbook.elementwise.tanh.torch_op import tanh_op
 
         return call_op(tanh_op, [x], out, x, approx)

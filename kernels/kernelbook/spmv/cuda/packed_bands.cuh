@@ -2,6 +2,7 @@
 #include "sums.cuh"
 // Layout: rows of tiles go to blocks, teams and threads by their length, all in one launch.
 // In a compressed format each a.has_... is a constant, so what the matrix does not use is not compiled.
+// Values and columns are read once, so __ldcs marks them as the first to leave the caches, and x stays.
 
 constexpr int ELSEWHERE = 255;
 
@@ -16,7 +17,8 @@ struct Entry {
 template <class A, int ROWS> struct TileSums {
   using Value = typename A::Value;
   static constexpr int SIDE = A::tile, CELLS = SIDE * SIDE;
-  static constexpr int FIT = ROWS * CELLS > 10 ? 1 : 10 / (ROWS * CELLS);  // more values would spill from registers
+  static constexpr int SPARE = (A::registers - 24) * 3 / int(sizeof(Value)), ROOM = SPARE > 10 ? SPARE : 10;
+  static constexpr int FIT = ROWS * CELLS > ROOM ? 1 : ROOM / (ROWS * CELLS);  // more values would spill from registers
   static constexpr int STEPS = A::batch < FIT ? A::batch : FIT;
   Value sum[ROWS][SIDE] = {};
 
@@ -32,7 +34,7 @@ template <class A, int ROWS> struct TileSums {
       cells[n] = a.has_holes ? a.cells[at.slot] : ~0u;
       loaded.need(int(at.column ^ at.lanes ^ cells[n]));
 #pragma unroll
-      for (int k = 0; k < CELLS; ++k) loaded.need(value[n][k] = __ldg(a.values + (k * a.plane + at.slot)));
+      for (int k = 0; k < CELLS; ++k) loaded.need(value[n][k] = __ldcs(a.values + (k * a.plane + at.slot)));
     }
 #pragma unroll
     for (int n = 0; n < STEPS * ROWS; ++n) {
@@ -62,7 +64,7 @@ template <class Columns> struct Section {
 
   __device__ Entry entry(int i, bool live) const {
     i = min(i, end - 1);
-    return {live, first + i, base + columns[i], 0};
+    return {live, first + i, base + int(__ldcs(columns.array + i)), 0};
   }
 
   // `size` threads stride along one row.
@@ -203,7 +205,7 @@ __device__ void packed_bands(const A& a, Input<A> x, int turn, Reduction reduce)
   auto* const hot = (typename A::Value*)shared_memory;
   if (a.has_hot) {
     constexpr int SIDE = A::tile;
-    share_x(hot, a.hot * SIDE, [&](int i) { return x[min(a.hot_columns[i / SIDE] * SIDE + i % SIDE, a.width - 1)]; });
+    share_x<BATCH>(hot, a.hot * SIDE, [&](int i) { return x[min(a.hot_columns[i / SIDE] * SIDE + i % SIDE, a.width - 1)]; });
   }
   const PackedBands<A> bands{a, x, reduce.y, hot};
   // [bands]

@@ -84,7 +84,7 @@ template <class A, class X> __device__ auto thread_sum(const A& a, X x, unsigned
 }
 
 // The whole block fills `copy`, each thread with a batch of loads in flight.
-template <class Value, class Fetch> __device__ void share_x(Value* copy, int count, Fetch fetch) {
+template <int BATCH, class Value, class Fetch> __device__ void share_x(Value* copy, int count, Fetch fetch) {
 #pragma unroll 1
   for (int i = threadIdx.x; i < count; i += BATCH * blockDim.x) {
     Value fetched[BATCH];

@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from kernelbook.spmv import limits, packing, ragged
+from kernelbook.spmv import limits, packing, panels, ragged
 from kernelbook.spmv.converting import cuts_at_lengths
 from kernelbook.spmv.design import Design
 from kernelbook.spmv.layouts import WARP
@@ -23,6 +23,22 @@ Idea = tuple[str, list[Design]]
 MULTIPROCESSORS = 132
 _WHOLE = 2**30  # a piece that no row outgrows
 _LONG_ROW = 128
+_OCCUPANCIES = [{"registers": count} for count in (32, 40, 48, 64, 96)] + [{"threads": 64}, {"threads": 256}]
+#: Threads, blocks to an SM, and the sevenths of its shared memory that they take. The rest serves as L1.
+_PANEL_SHAPES = (
+    (512, 2, 6),
+    (1024, 1, 7),
+    (512, 2, 4),
+    (512, 1, 7),
+    (512, 2, 7),
+    (1024, 1, 6),
+    (768, 1, 7),
+    (512, 1, 6),
+    (256, 4, 6),
+    (768, 1, 6),
+    (1024, 1, 5),
+)
+_RESERVED_BYTES = 1024  # of shared memory, by CUDA for each block
 
 
 def ideas(
@@ -60,13 +76,13 @@ def diagonal_share(matrix: Matrix, side: int = 1) -> float:
         return 0.0
     xp, keys = ragged.module(tiles.rows), pairs(tiles.rows, tiles.columns)
     wanted = pairs(tiles.rows + 1, tiles.columns + 1)
-    return float((keys[xp.minimum(xp.searchsorted(keys, wanted), keys.size - 1)] == wanted).mean())
+    return ragged.total(keys[xp.minimum(xp.searchsorted(keys, wanted), keys.size - 1)] == wanted) / keys.size
 
 
 def hot_share(matrix: Matrix, count: int) -> float:
     """The share of non-zeros that lie in the `count` busiest columns."""
     busy = ragged.module(matrix.columns).sort(ragged.tally(matrix.columns, matrix.shape[1]))
-    return int(busy[-count:].sum()) / max(matrix.nonzeros, 1)
+    return ragged.total(busy[-count:]) / max(matrix.nonzeros, 1)
 
 
 def _packed(matrix: Matrix, whole: dict[str, Any], multiprocessors: int) -> Iterator[Idea]:
@@ -84,7 +100,8 @@ def _packed(matrix: Matrix, whole: dict[str, Any], multiprocessors: int) -> Iter
             codings[f"only diagonals{of_what}"] = {"tile": tile, "diagonal": 1}
     for name, coding in codings.items():
         schedules = _schedules(rows, coding.get("tile", 1), teams="diagonal" not in coding)
-        designs = (coding | whole | each | {"threads": count} for count in (256, 128) for each in schedules)
+        designs = [coding | whole | {"threads": 128} | each for each in schedules]
+        designs += [each | change for each in designs[:2] for change in _OCCUPANCIES]
         yield name, [Design.of([("packed_bands", each)]) for each in designs]
 
     hot = limits.SHARED_BYTES // matrix.dtype.itemsize
@@ -92,7 +109,7 @@ def _packed(matrix: Matrix, whole: dict[str, Any], multiprocessors: int) -> Iter
     if hot_share(matrix, hot) * rows.nonzeros > max(rows.nonzeros / 4, copied):
         coding = {"hot": hot, "threads": 1024, **whole}
         schedules = _schedules(rows, 1, teams=True)
-        designs = (coding | each | {"hot_blocks": n * multiprocessors} for n in (1, 2) for each in schedules)
+        designs = [coding | each | {"hot_blocks": 2 * multiprocessors} for each in schedules]
         yield "hot columns", [Design.of([("packed_bands", each)]) for each in designs]
 
 
@@ -103,23 +120,33 @@ def _schedules(rows: Statistics, side: int, teams: bool) -> list[dict[str, Any]]
     batch = math.ceil(longest / math.ceil(longest / 10)) if 0 < longest < 1.25 * mean else 8
     threads = {"short_row": 64 if longest > 128 else 128}
     by_thread = [threads | {"batch": each} for each in dict.fromkeys((batch, 4) if side == 1 else (4,))]
-    by_thread += [by_thread[0] | {"rows_per_thread": n} for n in (2, 4) if mean * side**3 * n <= 32]
-    by_thread += [{"short_row": 16, "lanes": lanes} for lanes in (8, WARP) if longest > 32 and mean < 32]
+    by_thread += [by_thread[0] | {"rows_per_thread": n} for n in (2,) if mean * side**3 * n <= 32]
+    by_thread += [{"short_row": 8, "lanes": lanes} for lanes in (8, WARP) if longest > 32 and mean < 32]
     by_team = [{"short_row": 0, "lanes": lanes} for lanes in _lanes(mean) if teams and lanes > 1]
-    schedules = by_team + by_thread if mean > 64 else by_thread + by_team
+    schedules = (
+        by_team + by_thread if mean > 64 else by_thread[:1] + by_team[:1] + by_thread[1:] + by_team[1:]
+    )
     long_rows = [each for each in (256, 4096) if longest > min(each, 1024)]
-    return schedules + [schedules[0] | {"long_row": each} for each in long_rows]
+    schedules += [{"short_row": 8, "long_row": 128, "threads": 256}] * (longest > 128 and mean < 32)
+    return schedules + [schedules[0] | {"long_row": each, "threads": 256} for each in long_rows]
 
 
 def _panels(matrix: Matrix, multiprocessors: int) -> Iterator[Idea]:
-    """Only if a row has enough in each panel that it meets to repay an atomic add."""
-    width = limits.SHARED_BYTES // matrix.dtype.itemsize
-    stretches = ragged.changes(pairs(ragged.owners(matrix.lengths), matrix.columns // width))
-    mean = matrix.nonzeros / max(int(stretches.sum()), 1)
-    if mean >= 12:
-        shares = [min(max(matrix.nonzeros // (n * multiprocessors), 1024), 2**20) for n in (4, 8)]
-        options = {"block_nonzeros": dict.fromkeys(shares), "lanes": _lanes(mean)[:2], "threads": (512, 1024)}
-        yield "column panels", _grid("column_panels", panel=[width], piece=[1024], **options)
+    """Only if the gathers outnumber the copies of x, and a row has a few for each of its atomic adds."""
+    itemsize, widest = matrix.dtype.itemsize, limits.shared_values(matrix.dtype, matrix.device)
+    stretches = ragged.changes(pairs(ragged.owners(matrix.lengths), matrix.columns // widest))
+    copied = multiprocessors * min(widest, matrix.shape[1])
+    if matrix.nonzeros <= max(copied, 2 * ragged.total(stretches)):
+        return
+    designs = []
+    for threads, blocks, sevenths in _PANEL_SHAPES:
+        room = (
+            (widest * itemsize + _RESERVED_BYTES) * sevenths // (7 * blocks) - _RESERVED_BYTES
+        ) // itemsize
+        if (panel := room - threads * panels.RUN) >= panels.CHUNK:
+            shape = {"panel": panel, "blocks": blocks * multiprocessors, "threads": threads}
+            designs.append(Design.of([("column_panels", shape)]))
+    yield "column panels", designs
 
 
 def _upstream(matrix: Matrix, whole: dict[str, Any]) -> Iterator[Idea]:

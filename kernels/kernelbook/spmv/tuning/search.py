@@ -40,7 +40,8 @@ log = logging.getLogger("kernelbook.spmv")
 
 def device_time(plan: Plan, x: Array, rounds: int) -> float:
     y = ragged.module(x).empty(plan.shape[0], plan.dtype)
-    return timer.time_device({"plan": entrant(plan)}, lambda: (x, y), "warm", rounds)["plan"].median_us
+    timings = timer.time_device({"plan": entrant(plan)}, lambda: (x, y), "warm", rounds, replay=True)
+    return timings["plan"].median_us
 
 
 class Clock(NamedTuple):

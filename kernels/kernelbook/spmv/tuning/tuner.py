@@ -34,6 +34,7 @@ def tune(
     Args:
         A: As for `build`.
         seconds: The time limit, counted from the call. One trial is always finished, however long it takes.
+            The first call on a machine also waits for CuPy to compile its own kernels, which is not counted.
         templates: Names from `TEMPLATES` to keep to. By default, all that suit the matrix.
         deterministic: Keep to designs that give the same bits on every run.
         dtype: As for `build`.
@@ -69,11 +70,12 @@ def tune(
             f"tune needs an NVIDIA GPU, its driver and CuPy ({gpu.INSTALL_HINT}). "
             'Without them, call kb.spmv.build(A, "packed_bands") or kb.spmv.load'
         )
-    from kernelbook.spmv.tuning import search, strategies  # they bring pandas, which is slow to import
+    from kernelbook.spmv.tuning import rehearsal, search, strategies  # pandas is slow to import
 
     matrix = as_matrix(A, dtype)
     if matrix.device == HOST:
         matrix = as_matrix(matrix.to_scipy())
+    started += rehearsal.compiling_seconds(matrix.dtype, matrix.device)
     report = functools.partial(print, file=sys.stderr) if progress else search.log.info
     rules = search.Rules(seconds, patience, deterministic, strategy or strategies.in_order, report, started)
     with using(matrix.device):

@@ -1,0 +1,85 @@
+"""The layout for matrices whose time goes on gathering x: column panels, with x in shared memory."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelbook.spmv import limits, ragged
+from kernelbook.spmv.compression import Fixed, Index, Stored
+from kernelbook.spmv.layouts import WARP
+from kernelbook.spmv.matrix import Matrix
+from kernelbook.spmv.packing import Packing
+from kernelbook.spmv.ragged import Array, ceil_div, pairs
+from kernelbook.spmv.reductions import Reduction
+
+#: A thread's entries in one turn. Their columns make one 16-byte load, and their flags one byte.
+RUN = 8
+CHUNK = WARP * RUN
+_SUM_COST = 4  # of an atomic add, in entries
+
+
+class Panels(NamedTuple):
+    """See `templates.PARAMETERS`."""
+
+    panel: int
+    blocks: int
+    threads: int
+
+
+def column_panels(matrix: Matrix, panels: Panels) -> Packing:
+    """Panel after panel, each in CSR order and padded to whole chunks. A flag ends each sum."""
+    xp, width = ragged.module(matrix.starts), min(panels.panel, max(matrix.shape[1], 1))
+    staged = panels.threads * RUN  # room for every entry to end a sum
+    limits.require_shared(width, staged, matrix.dtype, matrix.device, "panel")
+    order = xp.argsort(matrix.columns // width, kind="stable")
+    rows, columns = ragged.owners(matrix.lengths)[order], matrix.columns[order]
+    firsts = xp.flatnonzero(ragged.changes(columns // width)).astype(np.int32)
+    sizes = xp.diff(xp.concatenate([firsts, xp.full(1, matrix.nonzeros, np.int32)]))
+    first_chunk = ragged.offsets(ceil_div(sizes, CHUNK))
+    chunks = int(first_chunk[-1])
+    limits.require_slots(chunks * CHUNK, matrix.nonzeros, matrix.dtype, matrix.device, "raise panel")
+
+    entry = ragged.steps(first_chunk[:-1] * CHUNK, 1, sizes)
+    is_last = ragged.changes(pairs(entry // CHUNK, rows)[::-1])[::-1]
+    ends, local = entry[is_last], xp.zeros(chunks * CHUNK, np.uint16)
+    local[entry] = (columns % width).astype(np.uint16)
+    counts = ragged.tally(ends // RUN, chunks * WARP)
+    before = ragged.offsets(counts)
+    first_sum = before[::WARP].copy()
+    flags = (before[:-1].reshape(chunks, WARP) - first_sum[:-1, None]).ravel() << RUN
+    xp.add.at(flags, ends // RUN, np.int32(1) << ends % RUN)
+    shares = _shares(xp.diff(first_sum), first_chunk, width, min(panels.blocks, chunks))
+    fields = {
+        "columns": Stored(local),
+        "flags": Index(flags),
+        "chunk_first_sum": Index(first_sum),
+        "panel_left": Index(columns[firsts] // width * width),
+        "panel_first_chunk": Index(first_chunk),
+        "block_first_chunk": Index(shares),
+        "block_first_panel": Index(
+            xp.searchsorted(first_chunk, shares[:-1], side="right").astype(np.int32) - 1
+        ),
+        "row_batch": Fixed(min(ceil_div(3 * ends.size, 2 * WARP * max(chunks, 1)), 4) or 1),
+        "sums": ends.size,
+        "panel": width,
+        "width": matrix.shape[1],
+    }
+
+    def place() -> Array:
+        """A run's values lie in 16-byte packs, and the packs of a warp side by side."""
+        pack, slots = 16 // matrix.dtype.itemsize, xp.empty_like(entry)
+        lane, step = entry % CHUNK // RUN, entry % RUN
+        slots[order] = entry // CHUNK * CHUNK + (step // pack * WARP + lane) * pack + step % pack
+        return slots
+
+    reduction = Reduction("Direct", {"row_of_sum": Index(rows[is_last])}, "all", shared_values=width + staged)
+    return Packing("column_panels", shares.size - 1, chunks * CHUNK, place, fields, reduction)
+
+
+def _shares(sums: Array, first_chunk: Array, width: int, blocks: int) -> Array:
+    """Where each block's chunks start, so that all have as much to do, their copies of x included."""
+    xp = ragged.module(sums)
+    cost = CHUNK + _SUM_COST * sums.astype(np.int64)
+    cost[first_chunk[:-1]] += width // 2
+    done = ragged.offsets(cost)
+    return xp.searchsorted(done, done[-1] * xp.arange(blocks + 1) // max(blocks, 1)).astype(np.int32)
