@@ -10,6 +10,7 @@ export PYTHONPATH := $(CURDIR)/kernels$(if $(PYTHONPATH),:$(PYTHONPATH))
 
 CHAPTERS ?= $(wildcard chapters/*.ipynb)
 RECORDS ?=
+JOBS ?= auto
 
 .PHONY: book test lint record stale chapters figures
 
@@ -18,8 +19,10 @@ book: $(SETUP)
 	$(PYTHON) -c 'from jupyter_book.cli.main import main; main()' build . --warningiserror --keep-going
 	@echo "The book starts at _build/html/index.html"
 
+# The chapters go one at a time, as each may take most of a card.
 test: $(SETUP)
-	$(PYTHON) -m pytest --nbval
+	$(PYTHON) -m pytest --numprocesses=$(JOBS) --dist=worksteal tests kernels
+	$(PYTHON) -m pytest --nbval chapters
 
 lint: $(SETUP)
 	$(PYTHON) -m ruff check .

@@ -1,4 +1,8 @@
-"""Skips what needs a GPU, and closes nbval's loopholes."""
+"""Skips what needs a GPU, runs compute-sanitizer, and closes nbval's loopholes."""
+
+import shutil
+import subprocess
+import sys
 
 import pytest
 from hypothesis import settings
@@ -14,6 +18,24 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not gpu.available():
         pytest.skip("needs a GPU")
+
+
+@pytest.fixture
+def sanitize():
+    """Runs a script under compute-sanitizer, which watches the kernels that match, and returns its report."""
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer")
+
+    def run(tool, kernels, script, *args, clean=True):
+        # CuPy's pool would hide an overrun inside one of its blocks.
+        script = f"import cupy\ncupy.cuda.set_allocator(None)\n{script}\ncupy.cuda.Device().synchronize()"
+        options = ["--tool", tool, "--error-exitcode", "9", "--kernel-name", f"regex={kernels}"]
+        command = ["compute-sanitizer", *options, sys.executable, "-c", script, *map(str, args)]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert (done.returncode == 0) == clean, done.stdout[-4000:] + done.stderr[-4000:]
+        return done.stdout
+
+    return run
 
 
 @pytest.hookimpl(wrapper=True)

@@ -70,6 +70,16 @@ def test_the_roof_copies_and_a_cold_run_uses_many_arrays():
 
 
 @pytest.mark.gpu
+def test_a_replayed_batch_runs_without_python():
+    x, y = random_pair(float32, 4096)
+    launch, calls = roof.copy(x, y), []
+    contenders = {"copy": lambda *arrays: lambda: calls.append(launch())}
+    timer.time_device(contenders, lambda: (x, y), "warm", rounds=100, replay=True)
+    assert len(calls) < 300  # launched one by one, a hundred batches would make at least that many
+    assert (to_host(x) == to_host(y)).all()
+
+
+@pytest.mark.gpu
 def test_a_call_that_synchronises_is_refused():
     with pytest.raises(RuntimeError, match="waits for the GPU"):
         timer.time_device({"eager": lambda *arrays: gpu.synchronize}, lambda: random_pair(float32, 4), "warm")

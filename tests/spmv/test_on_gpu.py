@@ -1,9 +1,5 @@
 """What only a card can show."""
 
-import shutil
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import scipy.io
@@ -19,16 +15,20 @@ from kernelbook.spmv.tuning import candidates
 pytestmark = pytest.mark.gpu
 
 SANITIZED = """
-import pathlib, sys, cupy
+import pathlib, sys
 from kernelbook.spmv import TEMPLATES, as_matrix, build
 from kernelbook.spmv.reference import Reference
 
-cupy.cuda.set_allocator(None)  # the pool would hide an overrun inside one of its blocks
-for path in sorted(pathlib.Path(sys.argv[1]).glob("*.mtx.gz")):
+designs = [(template, {}) for template in TEMPLATES] + [
+    ("packed_bands", {"tile": 2, "diagonal": 8, "window": 256, "long_row": 64, "piece": 100}),
+    ("packed_bands", {"hot": 500, "hot_blocks": 8, "long_row": 64}),
+    ("column_panels", {"panel": 300, "blocks": 5}),
+]
+for path in sorted(pathlib.Path(sys.argv[1]).glob("*.mtx.gz"))[int(sys.argv[2]) :: 2]:
     matrix = as_matrix(path, "float32")
     reference = Reference(matrix)
-    for template in TEMPLATES:
-        reference.check(build(matrix, template), f"{template} on {path.name}")
+    for template, parameters in designs:
+        reference.check(build(matrix, template, **parameters), f"{template} on {path.name}")
 """
 
 
@@ -52,14 +52,10 @@ def test_large_matrices(family):
         reference.check(build(matrix, template, sort=True), template)
 
 
-@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-def test_under_compute_sanitizer(shared_data, tool):
-    if not shutil.which("compute-sanitizer"):
-        pytest.skip("needs compute-sanitizer")
-    options = ["--tool", tool, "--error-exitcode", "9", "--kernel-name", "regex=multiply|clear"]
-    command = ["compute-sanitizer", *options, sys.executable, "-c", SANITIZED, shared_data / "matrices"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
+@pytest.mark.parametrize("half", [0, 1])
+@pytest.mark.parametrize(("tool", "verdict"), [("memcheck", ": 0 errors"), ("racecheck", ": 0 hazards")])
+def test_under_compute_sanitizer(shared_data, sanitize, tool, verdict, half):
+    assert verdict in sanitize(tool, "multiply|clear", SANITIZED, shared_data / "matrices", half)
 
 
 @pytest.mark.parametrize("template", TEMPLATES)

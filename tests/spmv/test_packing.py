@@ -148,7 +148,13 @@ def test_panels_keep_infinities_and_large_sums_in_their_rows(checked, family, dt
 
 
 def test_panels_when_every_entry_ends_a_sum(checked):
-    checked(sparse.eye_array(1000), "column_panels", dtype=F32, blocks=1, threads=64)
+    plan = checked(sparse.eye_array(1000), "column_panels", dtype=F32, blocks=1, threads=64)
+    assert (len(plan.launches), plan.deterministic) == (1, True)
+
+
+def test_panels_clear_only_the_rows_that_are_empty_or_cut(with_lengths, checked):
+    plan = checked(with_lengths([100, 0, 100, 100, 100, 112]), "column_panels")
+    assert on_host(plan.formats[0].cleared.array).tolist() == [1, 3]
 
 
 def test_blocks_get_equal_shares_of_the_panels():

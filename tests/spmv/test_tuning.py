@@ -2,6 +2,7 @@
 
 import json
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from kernelbook.spmv.design import Design
 from kernelbook.spmv.families import FAMILIES, generate
 from kernelbook.spmv.faulty import with_fault
 from kernelbook.spmv.reference import Reference
-from kernelbook.spmv.tuning import candidates, experiments, scoreboard, solver, strategies
+from kernelbook.spmv.tuning import candidates, experiments, rehearsal, scoreboard, solver, strategies
 from kernelbook.spmv.tuning.search import Clock, Rules, Search
 
 
@@ -298,3 +299,9 @@ def test_conjugate_gradients_solve_the_diffusion_problem():
     b = np.random.default_rng(0).uniform(-1, 1, A.shape[0])
     x = solver.conjugate_gradients(lambda x, y: np.copyto(y, A @ x), b, experiments.ITERATIONS)
     np.testing.assert_allclose(A @ x, b, atol=1e-9)
+
+
+def test_only_a_rehearsal_that_compiled_is_taken_off_the_clock(matrix, monkeypatch):
+    for took, credited in (0.4, 0), (17, 16):
+        monkeypatch.setattr(rehearsal, "time", SimpleNamespace(perf_counter=iter([0, took]).__next__))
+        assert rehearsal.compiling_seconds(matrix.dtype, matrix.device) == credited

@@ -1,6 +1,6 @@
 """The layout for matrices whose time goes on gathering x: column panels, with x in shared memory."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -72,8 +72,20 @@ def column_panels(matrix: Matrix, panels: Panels) -> Packing:
         slots[order] = entry // CHUNK * CHUNK + (step // pack * WARP + lane) * pack + step % pack
         return slots
 
-    reduction = Reduction("Direct", {"row_of_sum": Index(rows[is_last])}, "all", shared_values=width + staged)
+    reduction = _reduction(rows[is_last], matrix.shape[0], width + staged)
     return Packing("column_panels", shares.size - 1, chunks * CHUNK, place, fields, reduction)
+
+
+def _reduction(rows: Array, height: int, shared_values: int) -> Reduction:
+    """A row with one sum is stored. Others are cleared and added to. Bit 0 of `row_of_sum` tells which."""
+    xp, needs_clearing = ragged.module(rows), ragged.tally(rows, height) != 1
+    cleared = xp.flatnonzero(needs_clearing).astype(np.int32)
+    coded = rows.view(np.uint32) << np.uint32(1)
+    if 2 * cleared.size > height:  # clearing all of y is then cheaper than reading a list
+        return Reduction("Direct", {"row_of_sum": Index(coded)}, "all", shared_values)
+    coded |= needs_clearing[rows]
+    atomics: Literal["some", "none"] = "some" if cleared.size else "none"
+    return Reduction("Direct", {"row_of_sum": Index(coded)}, atomics, shared_values, cleared)
 
 
 def _shares(sums: Array, first_chunk: Array, width: int, blocks: int) -> Array:

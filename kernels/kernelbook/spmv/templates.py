@@ -48,7 +48,7 @@ PARAMETERS = {
     "hot_blocks": Parameter("the most blocks, if each has to copy hot columns", range(1, 2**20 + 1)),
     "rows_per_thread": Parameter("short rows to a thread", (1, 2, 4)),
     "batch": Parameter("entries of a row whose loads are in flight together", range(1, 11)),
-    "registers": Parameter("the most for a thread; 0 leaves it to the compiler", (0, 32, 40, 48, 64, 96)),
+    "registers": Parameter("the most for a thread; 0 leaves it to the compiler", (0, 32, 40, 64, 96)),
     "short_row": Parameter("a row up to this long gets a thread", range(packing.ELSEWHERE)),
     "long_row": Parameter("a longer row than this gets a block, and the rest get lanes", range(2**30 + 1)),
     "panel": Parameter("columns to a panel", range(1, 2**16 + 1)),

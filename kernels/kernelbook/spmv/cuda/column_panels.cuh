@@ -25,7 +25,7 @@ template <class A> struct Run {
   unsigned short column[RUN];
   unsigned ends;  // bit j is set if entry j ends a sum. Pads come after the last, so they reach no sum
   unsigned before;  // how many sums the lower lanes end
-  int row[A::row_batch];  // of the chunk's sums number lane, lane + 32, ...
+  int row[A::row_batch];  // of the chunk's sums number lane, lane + 32, ... Doubled, and odd if the row has other sums
 
   __device__ Run(const A& a, int chunk, int first_sum) {
     const int lane = threadIdx.x % 32;
@@ -69,12 +69,16 @@ __device__ int add_chunk(const A& a, int chunk, int first_sum, const Value* x, V
   if (run.ends) staged[run.before] += carried;
   // [/run]
   const int sums = __shfl_sync(ALL_LANES, run.before + __popc(run.ends), 31);
+  const auto write = [&](unsigned row, Value sum) {
+    if (A::all_atomic || row & 1) y.add(row >> 1, sum);
+    else y.put(row >> 1, sum);
+  };
   __syncwarp();
 #pragma unroll
   for (int k = 0; k < A::row_batch; ++k)
-    if (32 * k + lane < sums) y.add(run.row[k], staged[32 * k + lane]);
+    if (32 * k + lane < sums) write(run.row[k], staged[32 * k + lane]);
 #pragma unroll 1
-  for (int i = 32 * A::row_batch + lane; i < sums; i += 32) y.add(a.row_of_sum[first_sum + i], staged[i]);
+  for (int i = 32 * A::row_batch + lane; i < sums; i += 32) write(a.row_of_sum[first_sum + i], staged[i]);
   __syncwarp();
   return sums;
 }

@@ -23,21 +23,8 @@ Idea = tuple[str, list[Design]]
 MULTIPROCESSORS = 132
 _WHOLE = 2**30  # a piece that no row outgrows
 _LONG_ROW = 128
-_OCCUPANCIES = [{"registers": count} for count in (32, 40, 48, 64, 96)] + [{"threads": 64}, {"threads": 256}]
 #: Threads, blocks to an SM, and the sevenths of its shared memory that they take. The rest serves as L1.
-_PANEL_SHAPES = (
-    (512, 2, 6),
-    (1024, 1, 7),
-    (512, 2, 4),
-    (512, 1, 7),
-    (512, 2, 7),
-    (1024, 1, 6),
-    (768, 1, 7),
-    (512, 1, 6),
-    (256, 4, 6),
-    (768, 1, 6),
-    (1024, 1, 5),
-)
+_PANEL_SHAPES = ((512, 2, 6), (768, 1, 7), (512, 2, 4), (1024, 1, 7), (256, 4, 6), (1024, 1, 5), (512, 1, 7))
 _RESERVED_BYTES = 1024  # of shared memory, by CUDA for each block
 
 
@@ -99,35 +86,43 @@ def _packed(matrix: Matrix, whole: dict[str, Any], multiprocessors: int) -> Iter
         if share > 0.9:  # a few pads may cost less than a second section
             codings[f"only diagonals{of_what}"] = {"tile": tile, "diagonal": 1}
     for name, coding in codings.items():
-        schedules = _schedules(rows, coding.get("tile", 1), teams="diagonal" not in coding)
+        tile = coding.get("tile", 1)
+        schedules = _schedules(rows, tile, "diagonal" not in coding, multiprocessors)
         designs = [coding | whole | {"threads": 128} | each for each in schedules]
-        designs += [each | change for each in designs[:2] for change in _OCCUPANCIES]
+        # Fewer registers let more warps in. More of them hold several tiles at once.
+        changes = [{"registers": count} for count in ((32, 40) if tile == 1 else (96, 64))]
+        designs += [each | change for each in designs[:2] for change in (*changes, {"threads": 256})]
         yield name, [Design.of([("packed_bands", each)]) for each in designs]
 
     hot = limits.SHARED_BYTES // matrix.dtype.itemsize
     copied = 2 * multiprocessors * min(hot, rows.columns)
     if hot_share(matrix, hot) * rows.nonzeros > max(rows.nonzeros / 4, copied):
         coding = {"hot": hot, "threads": 1024, **whole}
-        schedules = _schedules(rows, 1, teams=True)
+        schedules = _schedules(rows, 1, True, multiprocessors)
         designs = [coding | each | {"hot_blocks": 2 * multiprocessors} for each in schedules]
         yield "hot columns", [Design.of([("packed_bands", each)]) for each in designs]
 
 
-def _schedules(rows: Statistics, side: int, teams: bool) -> list[dict[str, Any]]:
+def _schedules(rows: Statistics, side: int, teams: bool, multiprocessors: int) -> list[dict[str, Any]]:
     """Ways to share rows among threads, teams and blocks. A band that would be empty is not varied."""
     mean, longest = rows.mean / side, rows.longest / side
     # Rows that are all alike get a batch that divides them, so that no trip to memory is nearly empty.
-    batch = math.ceil(longest / math.ceil(longest / 10)) if 0 < longest < 1.25 * mean else 8
+    batch = math.ceil(longest / math.ceil(longest / 10)) if 0 < longest < 1.25 * mean else 4
     threads = {"short_row": 64 if longest > 128 else 128}
-    by_thread = [threads | {"batch": each} for each in dict.fromkeys((batch, 4) if side == 1 else (4,))]
-    by_thread += [by_thread[0] | {"rows_per_thread": n} for n in (2,) if mean * side**3 * n <= 32]
-    by_thread += [{"short_row": 8, "lanes": lanes} for lanes in (8, WARP) if longest > 32 and mean < 32]
-    by_team = [{"short_row": 0, "lanes": lanes} for lanes in _lanes(mean) if teams and lanes > 1]
-    schedules = (
-        by_team + by_thread if mean > 64 else by_thread[:1] + by_team[:1] + by_thread[1:] + by_team[1:]
-    )
+    by_thread = [threads | {"batch": each} for each in dict.fromkeys((batch, 4, 8) if side == 1 else (4,))]
+    if mean * side**3 <= 16:
+        by_thread.append(by_thread[0] | {"rows_per_thread": 2})
+    if longest > 32 and mean < 32:
+        by_thread += [{"short_row": 8, "lanes": lanes} for lanes in (8, WARP)]
+    if longest > _LONG_ROW and mean < 32:
+        by_thread.append({"short_row": 8, "long_row": _LONG_ROW, "threads": 256})
+
+    too_few_rows = rows.rows / side < 512 * multiprocessors  # to fill the card with a thread for each
+    lanes = dict.fromkeys(_lanes(mean) + _lanes(2 * mean) * too_few_rows)
+    by_team = [{"short_row": 0, "lanes": count} for count in lanes if teams and count > 1]
+    likelier, others = (by_team, by_thread) if mean > 64 or too_few_rows else (by_thread, by_team)
+    schedules = likelier[:1] + others[:1] + likelier[1:] + others[1:]
     long_rows = [each for each in (256, 4096) if longest > min(each, 1024)]
-    schedules += [{"short_row": 8, "long_row": 128, "threads": 256}] * (longest > 128 and mean < 32)
     return schedules + [schedules[0] | {"long_row": each, "threads": 256} for each in long_rows]
 
 

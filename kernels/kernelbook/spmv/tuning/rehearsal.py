@@ -2,8 +2,6 @@
 
 import functools
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -28,7 +26,7 @@ _DESIGNS = (
 
 
 def compiling_seconds(dtype: np.dtype, device: int) -> float:
-    """Go through a search's steps on a small matrix, side by side, and return the time spent compiling."""
+    """Go through a search's steps on a small matrix, and return the time spent compiling."""
     start = time.perf_counter()
     _rehearse(dtype, device)
     return max(time.perf_counter() - start - _UNCOMPILED_SECONDS, 0)
@@ -38,17 +36,8 @@ def compiling_seconds(dtype: np.dtype, device: int) -> float:
 def _rehearse(dtype: np.dtype, device: int) -> None:
     with using(device):
         matrix = as_matrix(generate("circuit", 20_000, dtype))
-        reference = Reference(matrix)
-    steps: list[Callable[[], object]] = [
-        lambda: candidates.ideas(matrix),
-        lambda: matrix.pattern,
-        lambda: reference.wrong_rows(reference.x),
-        *(functools.partial(Builder(matrix).plan, design) for design in _DESIGNS),
-    ]
-
-    def take(number: int) -> None:
-        with using(device):
-            steps[number]()
-
-    with ThreadPoolExecutor(len(steps)) as pool:
-        list(pool.map(take, range(len(steps))))
+        reference, builder = Reference(matrix), Builder(matrix)
+        reference.wrong_rows(reference.x)
+        candidates.ideas(matrix)
+        for design in _DESIGNS:
+            builder.plan(design)
