@@ -27,7 +27,7 @@ def imported_parts(path):
             yield from (name[1] if name[1:] else "everything" for name in names if name[0] == "kernelbook")
 
 
-@pytest.mark.parametrize("part", MAY_IMPORT)
+@pytest.mark.parametrize("part", sorted(MAY_IMPORT))
 def test_imports_point_one_way(part):
     paths = list((PACKAGE / part).rglob("*.py"))
     assert paths
