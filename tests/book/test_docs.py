@@ -16,11 +16,9 @@ def test_the_readmes_example_runs(capsys):
     assert "passed" in capsys.readouterr().out
 
 
-def test_the_readme_names_the_cards_on_record_or_says_that_there_are_none():
-    records = [experiment.recorded().record for experiment in experiments().values()]
-    cards = {record.hardware for record in records if record}
-    assert ("no GPU experiment has been recorded" in README) == (not cards)
-    assert all(card in README for card in cards)
+def test_the_whole_book_is_on_record_from_the_card_that_the_readme_names():
+    (card,) = {experiment.recorded().record.hardware for experiment in experiments().values()}
+    assert card in README
 
 
 @pytest.mark.parametrize("target", re.findall(r"\]\((?!http)([^)#]+)", README))

@@ -5,7 +5,7 @@ import pytest
 import scipy.io
 import scipy.sparse as sparse
 
-from kernelbook.runtime.transfer import to_host
+from kernelbook.runtime.transfer import as_torch, to_host
 from kernelbook.spmv import TEMPLATES, as_matrix, build, command, load, rival, tune
 from kernelbook.spmv.building import Builder
 from kernelbook.spmv.families import FAMILIES, generate
@@ -146,3 +146,21 @@ def test_the_command_races_cusparse(uneven, tmp_path, capsys):
     scipy.io.mmwrite(tmp_path / "A.mtx", uneven)
     command.run(str(tmp_path / "A.mtx"))
     assert "speed-up" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+def test_repeated_products_follow_their_own_vectors(uneven, library):
+    import cupy
+
+    plan = build(uneven, "equal_nonzeros", column_cuts=[5000])  # a clearing launch, and two parts of x
+    wrap = as_torch if library == "torch" else cupy.asarray
+    for seed in range(3):
+        wide = np.random.default_rng(seed).uniform(-1, 1, 2 * uneven.shape[1])
+        both, outs = wrap(cupy.asarray(wide)), wrap(cupy.full(2 * uneven.shape[0], np.nan))
+        for taken in slice(uneven.shape[1]), slice(None, None, 2):
+            for y in plan @ both[taken], plan(both[taken], out=outs[::2]):
+                np.testing.assert_allclose(to_host(y), uneven @ wide[taken], atol=1e-11)
+    x = both[: uneven.shape[1]]
+    plan(x, out=outs[: uneven.shape[0]])
+    with pytest.raises(ValueError, match="out overlaps x"):
+        plan(x, out=x[: uneven.shape[0]])

@@ -259,9 +259,10 @@ def test_the_cost_model_learns_from_its_own_trials_and_from_other_matrices():
 
 def test_the_comparison_never_shows_the_model_the_kind_that_it_is_scored_on():
     alone = strategies.compare({"a": [made_up_trials(), made_up_trials(2)]}, 8)
-    assert alone["cost model"].tolist() == alone["in order"].tolist()
+    assert alone["cost model with history"].tolist() == alone["in order"].tolist()
     taught = strategies.compare({"a": [made_up_trials()], "b": [made_up_trials(2)]}, 8).iloc[-1]
-    assert taught["cost model"] == 1 < taught["at random"] < taught["in order"]
+    assert taught["cost model"] == taught["in order"]  # it has nothing to go on in its first batch
+    assert taught["cost model with history"] == 1 < taught["at random"] < taught["in order"]
 
 
 def made_up_race(family, size, dtype, ours_us):

@@ -12,7 +12,7 @@ from kernelbook.elementwise import geometry
 from kernelbook.runtime import dtypes, hook, operands
 from kernelbook.runtime.arrays import HOST, TORCH, View, view
 from kernelbook.runtime.kernel import Kernel
-from kernelbook.runtime.repeats import Repeats, likeness
+from kernelbook.runtime.repeats import Repeats, StandingLaunch, into_new_tensor, likeness
 
 _BLOCK = (geometry.THREADS,)
 _HOST_BLOCK = 2**15  # elements at a time on the CPU, so that temporaries stay in cache
@@ -65,8 +65,9 @@ class Unary(ABC):
             else:
                 kernel, grid, values = self.run_kernel(given, result, option)
                 if out is None and given.kind is TORCH and (facts := likeness(x)):
-                    shape, values = grid + _BLOCK, (given.pointer, result.pointer, *values)
-                    self._repeats.remember((facts, option), kernel, shape, values, 1, 1, result)
+                    values = given.pointer, result.pointer, *values
+                    launch = StandingLaunch(kernel, given.device, grid[0], geometry.THREADS, values)
+                    self._repeats.remember((facts, option), into_new_tensor(launch, 1, 1, result))
                     self._tensor_type = sys.modules["torch"].Tensor
         return result.array
 

@@ -11,8 +11,9 @@ import numpy as np
 from kernelbook.runtime import dtypes, hook, operands
 from kernelbook.runtime.arrays import HOST, View, view
 from kernelbook.runtime.kernel import Kernel
+from kernelbook.runtime.repeats import Repeat, Repeats, StandingLaunch
 from kernelbook.runtime.tracking import tracked
-from kernelbook.spmv import code
+from kernelbook.spmv import code, repeating
 from kernelbook.spmv import design as designs
 from kernelbook.spmv.design import Design
 from kernelbook.spmv.matrix import Matrix, using
@@ -60,12 +61,18 @@ class Plan:
         self.design, self.formats = design, tuple(formats)
         self.launches = tuple(_launches(design, formats)) if self.shape[0] else ()
         self.trials: Any = None
-        self._pattern = matrix.pattern
+        self._pattern, self._repeats = matrix.pattern, Repeats()
         self._announced = SimpleNamespace(shape=(self.nbytes,), dtype=np.dtype(np.uint8))  # for profilers
 
     def __repr__(self) -> str:
         names = ", ".join(choice.template for choice in self.design.choices)
         return f"<Plan {self.shape[0]:,} x {self.shape[1]:,} {self.dtype}: {names}>"
+
+    def __copy__(self) -> "Plan":
+        """The copy may be given other launches, so it remembers none."""
+        copied = object.__new__(Plan)
+        vars(copied).update(vars(self), _repeats=Repeats())
+        return copied
 
     def __matmul__(self, x: Any) -> Any:
         return self(x)
@@ -81,12 +88,20 @@ class Plan:
         Returns:
             `out`, or a new array of the kind of `x`.
         """
+        if tracked(x, out):
+            raise ValueError("torch cannot differentiate or trace a plan: pass x.detach(), in eager mode")
+        key = repeating.likeness(x), out is None or repeating.likeness(out)
+        repeat = self._repeats.known.get(key)
+        if repeat and not hook.listening() and (y := repeat(x, out)) is not None:
+            return y
         given, result = self._operands(x, out)
         with hook.announce("kernelbook.spmv", "SpMV", (self._announced, given), (result,)):
             if given.device == self.device:
                 self._run(given, result)
             else:
                 self._run_from_host(given, result)
+        if all(key) and given.device != HOST and not repeat:
+            self._repeats.remember(key, self._repeat(given, result))
         return result.array
 
     def matvec(self, x: Any) -> Any:
@@ -132,15 +147,26 @@ class Plan:
                     launch.kernel_for(strided_x).on(self.device)
                 cupy.cuda.get_current_stream().synchronize()
 
-    def _run(self, x: View, y: View) -> None:
+    def _kernels(self, x: View) -> Iterator[tuple[Launch, Kernel]]:
         strided_x = x.strides[0] != self.dtype.itemsize and self.shape[1] > 1
-        for launch in self.launches:
-            kernel, arguments, views = (
-                launch.kernel_for(strided_x),
-                launch.arguments(x, y),
-                (y, x, *launch.views),
+        return ((launch, launch.kernel_for(strided_x)) for launch in self.launches)
+
+    def _run(self, x: View, y: View) -> None:
+        for launch, kernel in self._kernels(x):
+            views = (y, x, *launch.views)
+            kernel.run(
+                (launch.blocks,), (launch.threads,), launch.arguments(x, y), views, launch.shared_bytes
             )
-            kernel.run((launch.blocks,), (launch.threads,), arguments, views, launch.shared_bytes)
+
+    def _repeat(self, x: View, y: View) -> Repeat:
+        launches = []
+        for launch, kernel in self._kernels(x):
+            arguments = launch.arguments(x, y)
+            standing = StandingLaunch(
+                kernel, x.device, launch.blocks, launch.threads, arguments, launch.shared_bytes
+            )
+            launches.append((standing, None if launch.clears else launch.first_column * x.strides[0]))
+        return repeating.repeat_of(launches, x, y)
 
     def _run_from_host(self, x: View, y: View) -> None:
         import cupy
@@ -151,8 +177,6 @@ class Plan:
             y.numpy()[...] = result.get()
 
     def _operands(self, x: Any, out: Any) -> tuple[View, View]:
-        if tracked(x, out):
-            raise ValueError("torch cannot differentiate or trace a plan: pass x.detach(), in eager mode")
         given = self._vector(x, "x", self.shape[1])
         if given.device not in (HOST, self.device):
             raise ValueError(f"x is on {given.place}, and the plan is not: move x, or build the plan there")

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kernelbook.checks.values import random_values
-from kernelbook.elementwise.add_n import device, host, loops, terms
+from kernelbook.elementwise.add_n import device, host, loops
 from kernelbook.elementwise.add_n.function import add_n
 from kernelbook.elementwise.add_n.ladder import CUDA_RUNGS, NUMBA_RUNGS
 from kernelbook.elementwise.add_n.reference import add_n_reference
@@ -38,11 +38,6 @@ _CHECKED = 2**12  # elements at each end
 Binder = Callable[[Sequence[Any], Any], Call]
 
 
-def _on_one_thread(xs: Sequence[np.ndarray], out: np.ndarray) -> None:
-    inputs = terms.checked(xs)
-    host.run(inputs, terms.output(out, inputs), None, threads=1)
-
-
 def _threaded(loop: Callable[..., None], xs: Sequence[np.ndarray], out: np.ndarray) -> None:
     def share(start: int, stop: int) -> None:
         loop(tuple(x[start:stop] for x in xs), out[start:stop])
@@ -55,7 +50,7 @@ def _cpu() -> Iterator[Row]:
         NUMPY: loops.chained,
         "Numba, pairwise": loops.pairwise,
         "Numba, fused": loops.fused,
-        ONE_THREAD: _on_one_thread,
+        ONE_THREAD: functools.partial(host.plain_sum, threads=1),
         "NumPy, chained, threads": functools.partial(_threaded, loops.chained),
         "Numba, fused, threads": functools.partial(_threaded, loops.fused),
         THREADED: add_n,

@@ -1,15 +1,18 @@
 """`kb.add_n`."""
 
+import functools
 import sys
 from collections.abc import Hashable, Sequence
 from typing import Any
+
+import numpy as np
 
 from kernelbook.elementwise.add_n import device, terms
 from kernelbook.elementwise.add_n.activations import ACTIVATIONS
 from kernelbook.elementwise.add_n.rows import Rows
 from kernelbook.runtime import dtypes, hook
 from kernelbook.runtime.arrays import HOST
-from kernelbook.runtime.repeats import Repeats, likeness
+from kernelbook.runtime.repeats import Repeats, StandingLaunch, into_new_tensor, likeness
 from kernelbook.runtime.tracking import tracked
 
 _REPEATS = Repeats()
@@ -44,6 +47,10 @@ def add_n(xs: Sequence[Any], *, out: Any = None, then: str | None = None) -> Any
         raise ValueError("xs is empty: pass at least one array")
     if then is not None and not (isinstance(then, str) and then in ACTIVATIONS):
         raise ValueError(f"then is {then!r}: pass None, 'tanh' or 'hardshrink'")
+    if type(xs[0]) is np.ndarray and then is None and not hook.listening():
+        total = _host().plain_sum(xs, out)
+        if total is not None:
+            return total
     key = None
     if "torch" in sys.modules:
         if tracked(out, *[x.values if isinstance(x, Rows) else x for x in xs]):
@@ -73,13 +80,19 @@ def compute(xs: Sequence[Any], out: Any, then: str | None, key: Hashable = None)
         return result.array
     with hook.announce("kernelbook.add_n", "AddN", [term.values for term in inputs], (result,)):
         if result.device == HOST:
-            # Numba is slow to import, and a GPU needs none of it.
-            from kernelbook.elementwise.add_n import host
-
-            host.run(inputs, result, activation)
+            _host().run(inputs, result, activation)
         else:
             kernel, grid, table, capacity, values = device.run(inputs, result, activation)
             if key and capacity and len(table) == len(xs):  # the table is only addresses, passed by value
                 values = device.by_value(table, capacity), *values
-                _REPEATS.remember(key, kernel, grid + device.BLOCK, values, len(xs), 2, result)
+                launch = StandingLaunch(kernel, result.device, grid[0], device.BLOCK[0], values)
+                _REPEATS.remember(key, into_new_tensor(launch, len(xs), 2, result))
     return result.array
+
+
+@functools.cache
+def _host() -> Any:
+    """Numba is slow to import, and a GPU needs none of it."""
+    from kernelbook.elementwise.add_n import host
+
+    return host

@@ -27,15 +27,11 @@ _WALK_MODES: Any = [["writeonly", "contig", "aligned"]]
 def run(inputs: Sequence[Term], out: View, then: Activation | None, threads: int | None = None) -> None:
     """Add checked, non-empty arrays. By default, large ones get up to NUMBA_NUM_THREADS threads."""
     size, itemsize = out.size, out.dtype.itemsize
-    if threads is None:
-        traffic = (len(inputs) + 1) * size * itemsize
-        threads = min(traffic // _BYTES_A_THREAD, numba.config.NUMBA_NUM_THREADS)
     lines = terms.table(inputs, out)
     table, stand_in = np.array(lines), host_kernel.STAND_INS[out.dtype]
     direct = not then and lines[OUT][FIRST_AXIS:] == (itemsize,)
-    # A streaming store bypasses the cache, which saves reading the line that it overwrites.
-    stream = direct and size * itemsize >= _BYTES_TO_STREAM and out.pointer % itemsize == 0
-    stream = stream and all(term.values.pointer != out.pointer for term in inputs)
+    addresses = [term.values.pointer for term in inputs]
+    stream = direct and _should_stream(out.pointer, size * itemsize, itemsize, addresses)
 
     def add(start: int, stop: int, address: int) -> None:
         host_kernel.sum_range(table, terms.zero(inputs), start, stop, address, stand_in, stream)
@@ -53,10 +49,46 @@ def run(inputs: Sequence[Term], out: View, then: Activation | None, threads: int
                 if then:
                     then.op.on_host(block, block, then.option)
 
+    _share_out(share, size, (len(inputs) + 1) * size * itemsize, threads)
+
+
+def plain_sum(xs: Sequence[Any], out: Any, threads: int | None = None) -> np.ndarray | None:
+    """The sum, if all are plain NumPy arrays in C order, or else None.
+
+    A large sum leaves Python's own code out of the cache, and the full checks then take a tenth of the time.
+    """
+    first = xs[0]
+    shape, dtype, nbytes = first.shape, first.dtype, first.nbytes
+    for x in xs if out is None else (*xs, out):
+        if type(x) is not np.ndarray or x.shape != shape or x.dtype != dtype or not x.flags.c_contiguous:
+            return None
+    if not nbytes or dtype not in host_kernel.STAND_INS or not (out is None or out.flags.writeable):
+        return None
+    out = np.empty(shape, dtype) if out is None else out
+    target, itemsize, addresses = out.ctypes.data, dtype.itemsize, [x.ctypes.data for x in xs]
+    if any(0 < abs(address - target) < nbytes for address in addresses):
+        return None
+    table = np.array(terms.dense_table(addresses, target, first.size, itemsize))
+    stand_in, stream = host_kernel.STAND_INS[dtype], _should_stream(target, nbytes, itemsize, addresses)
+
+    def share(start: int, stop: int) -> None:
+        host_kernel.sum_range(table, -0.0, start, stop, target + start * itemsize, stand_in, stream)
+
+    _share_out(share, first.size, (len(xs) + 1) * nbytes, threads)
+    return out
+
+
+def _should_stream(target: int, nbytes: int, itemsize: int, addresses: Sequence[int]) -> bool:
+    """A streaming store bypasses the cache, which saves reading the line that it overwrites."""
+    return nbytes >= _BYTES_TO_STREAM and target % itemsize == 0 and target not in addresses
+
+
+def _share_out(work: Callable[[int, int], None], size: int, traffic: int, threads: int | None) -> None:
+    threads = threads or min(traffic // _BYTES_A_THREAD, numba.config.NUMBA_NUM_THREADS)
     if threads > 1:
-        in_threads(share, size, threads)
+        in_threads(work, size, threads)
     else:
-        share(0, size)
+        work(0, size)
 
 
 def in_threads(work: Callable[[int, int], None], size: int, threads: int) -> None:

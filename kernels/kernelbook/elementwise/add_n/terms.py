@@ -82,6 +82,12 @@ def table(terms: Sequence[Term], out: View) -> list[tuple[int, ...]]:
     return lines
 
 
+def dense_table(addresses: Sequence[int], out: int, size: int, itemsize: int) -> list[tuple[int, ...]]:
+    """What `table` gives for contiguous arrays."""
+    heading = [(0, 0, 0, 0, size), (out, 0, 0, 0, itemsize), (0, 0, 0, 0, 0)]
+    return [*heading, *[(address, 0, DENSE, 0, itemsize) for address in addresses]]
+
+
 def zero(terms: Sequence[Term]) -> float:
     """What a total starts from. Only -0.0 changes nothing, but a sum of sparse terms starts from +0.0."""
     return 0.0 if all(term.lookup for term in terms) else -0.0

@@ -43,21 +43,31 @@ def _solving() -> Iterator[Row]:
     matrix, b = as_matrix(A), np.random.default_rng(0).uniform(-1, 1, A.shape[0])
     plan, found = scoreboard.timed_tune(matrix)
     everyone: dict[str, Any] = {TUNED: plan, **rival.prepare(matrix)}
-    solves = {
+    solves: dict[str, Callable[[], Any]] = {
         name: functools.partial(solver.conjugate_gradients, multiply, to_device(b), ITERATIONS)
         for name, multiply in everyone.items()
     }
-    for name, timing in time_python(solves, repeats=1, rounds=7, wait=True).items():
-        residual = np.linalg.norm(A @ to_host(solves[name]()) - b) / np.linalg.norm(b)
-        row = {"contender": name, "nonzeros": A.nnz, "residual": residual, **asdict(timing)}
-        yield row | found if name == TUNED else row
+    graphs = {name: solver.captured(solve) for name, solve in solves.items()}
+    for driver, calls in {"Python": solves, "a CUDA graph": graphs}.items():
+        for name, timing in time_python(calls, repeats=1, rounds=7, wait=True).items():
+            residual = np.linalg.norm(A @ to_host(calls[name]()) - b) / np.linalg.norm(b)
+            row = {"contender": name, "driver": driver, "nonzeros": A.nnz, "residual": residual}
+            yield row | asdict(timing) | (found if name == TUNED and calls is solves else {})
 
 
 def _subject(families: list[str], *sizes: Any) -> Callable[[], Iterator[Any]]:
     """The candidates for a small matrix of each family, and each idea's kernels, stand for the large."""
 
     def subject() -> Iterator[Any]:
-        yield from (COPY, sizes, tuner.PATIENCE, search.GAIN, search.MOST_BYTES, strategies.BATCH)
+        yield from (
+            COPY,
+            sizes,
+            tuner.PATIENCE,
+            search.GAIN,
+            search.MOST_BYTES,
+            strategies.BATCH,
+            strategies.CostModel(),
+        )
         for family in families:
             matrix = as_matrix(generate(family, 20_000), host=True)
             for designs in candidates.ideas(matrix).values():
@@ -77,7 +87,7 @@ def targets(board: Result) -> list[Target]:
 
     def model(rows: pd.DataFrame) -> float:
         curves = strategies.compare(scoreboard.trials_by_family(rows)).apply(geometric_mean)
-        return curves.drop("cost model").min() / curves["cost model"]
+        return curves[["in order", "at random"]].min() / curves["cost model"]
 
     picks: dict[str, Any] = {"geometric mean": geometric_mean, "worst": min}
     bars = {"large": (1.5, 1.0), "small": (1.4, 0.95)}
@@ -94,5 +104,5 @@ def targets(board: Result) -> list[Target]:
             for (name, pick), bar in zip(picks.items(), bars[size], strict=True)
         ),
         Target("The longest search", board, lambda rows: rows.tuning_s.max(), at_most=12, style="{:.1f} s"),
-        Target("The cost model over the better of the other strategies", board, model, 1 + search.GAIN),
+        Target("The cost model over the better strategy that learns nothing", board, model, 1 + search.GAIN),
     ]

@@ -1,10 +1,12 @@
 """What to try next. A strategy sees only a table of trials, so it can be replayed with no GPU."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields
 
 import numpy as np
 import pandas as pd
+from sklearn.ensemble import ExtraTreesRegressor
 
 from kernelbook.spmv.matrix import Statistics
 from kernelbook.spmv.templates import PARAMETERS
@@ -40,8 +42,6 @@ class CostModel:
     history: tuple[pd.DataFrame, ...] = ()
 
     def __call__(self, untried: pd.DataFrame, timed: pd.DataFrame) -> pd.Index:
-        from sklearn.ensemble import ExtraTreesRegressor
-
         known = [each for table in (*self.history, timed) if len(each := table.dropna(subset="time_us"))]
         if not known:
             return untried.index
@@ -75,15 +75,17 @@ def replay(trials: pd.DataFrame, strategy: Strategy, budget: int) -> np.ndarray:
 def compare(trials: Mapping[str, list[pd.DataFrame]], budget: int = 3 * BATCH) -> pd.DataFrame:
     """The geometric mean of `replay` for each strategy, by trial.
 
-    `trials` has the tables of each kind of matrix. The model learns from all kinds but the one that it is on.
+    `trials` has the tables of each kind of matrix. The plain model learns only from its own trials so far.
+    The one with history learns from all the other kinds as well.
     """
-    curves: dict[str, list[np.ndarray]] = {"in order": [], "at random": [], "cost model": []}
+    curves: dict[str, list[np.ndarray]] = defaultdict(list)
     for kind, tables in trials.items():
         model = CostModel(tuple(table for other in trials if other != kind for table in trials[other]))
         for table in tables:
             curves["in order"].append(replay(table, in_order, budget))
             curves["at random"] += [replay(table, at_random(seed), budget) for seed in range(5)]
-            curves["cost model"].append(replay(table, model, budget))
+            curves["cost model"].append(replay(table, CostModel(), budget))
+            curves["cost model with history"].append(replay(table, model, budget))
     means = {name: np.exp(np.log(each).mean(axis=0)) for name, each in curves.items()}
     return pd.DataFrame(means, index=pd.RangeIndex(1, budget + 1, name="trials"))
 

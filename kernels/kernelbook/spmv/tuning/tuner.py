@@ -39,8 +39,8 @@ def tune(
         deterministic: Keep to designs that give the same bits on every run.
         dtype: As for `build`.
         patience: Stop after this many trials in a row that gain less than 1%.
-        strategy: What picks the next candidates: see `kernelbook.spmv.tuning.strategies`. By default they
-            go in order of bytes.
+        strategy: What picks the next candidates: see `kernelbook.spmv.tuning.strategies`. By default it is
+            a cost model, fitted on the trials so far.
         progress: Print each new best time to standard error.
 
     Returns:
@@ -70,14 +70,16 @@ def tune(
             f"tune needs an NVIDIA GPU, its driver and CuPy ({gpu.INSTALL_HINT}). "
             'Without them, call kb.spmv.build(A, "packed_bands") or kb.spmv.load'
         )
-    from kernelbook.spmv.tuning import rehearsal, search, strategies  # pandas is slow to import
+    from kernelbook.spmv.tuning import rehearsal, search, strategies  # slow to import
 
     matrix = as_matrix(A, dtype)
     if matrix.device == HOST:
         matrix = as_matrix(matrix.to_scipy())
     started += rehearsal.compiling_seconds(matrix.dtype, matrix.device)
     report = functools.partial(print, file=sys.stderr) if progress else search.log.info
-    rules = search.Rules(seconds, patience, deterministic, strategy or strategies.in_order, report, started)
+    rules = search.Rules(
+        seconds, patience, deterministic, strategy or strategies.CostModel(), report, started
+    )
     with using(matrix.device):
         ideas = candidates.ideas(matrix, names, deterministic, gpu.card().multiprocessors)
         return search.Search(matrix, ideas, rules, search.Clock()).run()

@@ -1,0 +1,55 @@
+"""A solver multiplies by vectors of one kind again and again, so a plan checks only the first."""
+
+import sys
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from kernelbook.runtime import repeats
+from kernelbook.runtime.arrays import CUPY, TORCH, View, kind_of
+from kernelbook.runtime.repeats import ALIGNMENT, Repeat, StandingLaunch
+
+# A launch's last arguments are y and its stride, and then x and its stride unless it only clears y.
+_X_AT, _Y_AT, _CLEARED_Y_AT = -2, -4, -2
+
+
+def likeness(vector: Any) -> Hashable:
+    """All that the checks look at, but for overlap. None unless it is a CuPy or torch array."""
+    kind = kind_of(type(vector))  # type: ignore[arg-type]
+    if kind is CUPY:
+        return vector.dtype, vector.shape, vector.strides, vector.data.device_id, vector.data.ptr % ALIGNMENT
+    return repeats.likeness(vector) if kind is TORCH else None
+
+
+def repeat_of(launches: Sequence[tuple[StandingLaunch, int | None]], x: View, y: View) -> Repeat:
+    """For vectors like these. Each launch has the byte of x where its part begins, or None if it clears."""
+    cupy, device, is_torch, mark_written = sys.modules["cupy"], x.device, x.kind is TORCH, x.kind.mark_written
+    (x_low, x_high), (y_low, y_high) = ([edge - each.pointer for edge in each.span] for each in (x, y))
+    shape, dtype = y.shape, y.dtype
+
+    def repeat(vector: Any, out: Any) -> Any:
+        if cupy.cuda.runtime.getDevice() != device:
+            return None
+        if is_torch:
+            result = vector.new_empty(shape) if out is None else out
+            source, target, stream = vector.data_ptr(), result.data_ptr(), TORCH.current_stream(device)
+        else:
+            result = cupy.empty(shape, dtype) if out is None else out
+            source, target, stream = (
+                vector.data.ptr,
+                result.data.ptr,
+                cupy.cuda.get_current_stream(device).ptr,
+            )
+        if source + x_low < target + y_high and target + y_low < source + x_high:
+            return None
+        if out is not None:
+            mark_written(out)
+        for launch, offset in launches:
+            if offset is None:
+                launch.words[launch.first_word[_CLEARED_Y_AT]] = target
+            else:
+                launch.words[launch.first_word[_Y_AT]] = target
+                launch.words[launch.first_word[_X_AT]] = source + offset
+            launch.start(stream, launch.parameters, 0)
+        return result
+
+    return repeat
