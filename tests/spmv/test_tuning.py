@@ -306,3 +306,9 @@ def test_only_a_rehearsal_that_compiled_is_taken_off_the_clock(matrix, monkeypat
     for took, credited in (0.4, 0), (17, 16):
         monkeypatch.setattr(rehearsal, "time", SimpleNamespace(perf_counter=iter([0, took]).__next__))
         assert rehearsal.compiling_seconds(matrix.dtype, matrix.device) == credited
+
+
+def test_the_cost_model_drives_a_real_search(search):
+    ideas = {"lanes": launches(9), "slices": launches(3, "one_slice", piece=8)}
+    trials = search(Scripted(*range(20, 0, -1)), ideas, strategy=strategies.CostModel()).trials
+    assert sorted(trials.trial) == list(range(1, 13))

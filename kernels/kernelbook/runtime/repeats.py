@@ -44,7 +44,7 @@ class StandingLaunch:
     def __init__(
         self, kernel: Kernel, device: int, blocks: int, threads: int, values: Sequence[Any], shared: int = 0
     ) -> None:
-        from cupy.cuda.driver import launchKernel
+        from cupy.cuda import driver
 
         raw = [np.asarray(value).tobytes() for value in values]
         padded = [each + bytes(-len(each) % 8) for each in raw]
@@ -53,7 +53,7 @@ class StandingLaunch:
         self.words, self.first_word = words.data, (starts[:-1] // 8).tolist()
         self.parameters = self._addresses.ctypes.data
         self.start = functools.partial(
-            launchKernel, kernel.on(device).handle, blocks, 1, 1, threads, 1, 1, shared
+            driver.launchKernel, kernel.on(device).handle, blocks, 1, 1, threads, 1, 1, shared
         )
 
 
