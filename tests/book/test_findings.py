@@ -103,6 +103,10 @@ def spmv_tuner():
     curves = strategies.compare(scoreboard.trials_by_family(rows("spmv_scoreboard"))).apply(geometric_mean)
     assert curves[["in order", "at random"]].min() > (1 + search.GAIN) * curves["cost model"]
     yield "It does, so it is the default"
+    assert curves["cost model"] < 1.01 * curves["cost model with history"]
+    yield "adds under one per cent more"
+    solves = rows("spmv_solving").query("driver == 'a CUDA graph'").set_index("contender").median_us
+    yield f"the solve is {solves.drop('tuned').min() / solves['tuned']:.2f} times as fast"
 
 
 def profiling_chapter():
