@@ -105,6 +105,8 @@ def spmv_tuner():
     yield "It does, so it is the default"
     assert curves["cost model"] < 1.01 * curves["cost model with history"]
     yield "adds under one per cent more"
+    others = rows("spmv_scoreboard").query("size == 'large' and dtype == 'float64' and family != 'wide_lp'")
+    yield f"Without that family it is {geometric_mean(scoreboard.summary(others)['speed-up']):.2f}"
     solves = rows("spmv_solving").query("driver == 'a CUDA graph'").set_index("contender").median_us
     yield f"the solve is {solves.drop('tuned').min() / solves['tuned']:.2f} times as fast"
 
