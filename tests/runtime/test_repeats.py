@@ -3,7 +3,7 @@
 import ctypes
 from types import SimpleNamespace
 
-import cupy.cuda.runtime  # now, as a first import under the stand-ins would copy them for good
+import cupy
 import numpy as np
 import pytest
 import torch

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kernelbook.runtime.arrays import LINE_BYTES
 from kernelbook.runtime.operands import Axis
 
 THREADS = 256
 PACK_BYTES = 16
-LINE_BYTES = 128
 MAX_AXES = 16
 
 

@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 
 HOST = -1
+#: A GPU's cache line. A launch may depend on where its arrays lie within one.
+LINE_BYTES = 128
 
 
 @dataclass(slots=True)

@@ -9,14 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from kernelbook.runtime.arrays import TORCH, View
+from kernelbook.runtime.arrays import LINE_BYTES, TORCH, View
 from kernelbook.runtime.kernel import Kernel
 
 #: Does the call's work and returns its result, or None if the call needs the checks after all.
 Repeat = Callable[..., Any]
 
-#: A launch may depend on where its arrays lie within this many bytes.
-ALIGNMENT = 128
 _MOST_REMEMBERED = 1024
 
 
@@ -62,20 +60,21 @@ def into_new_tensor(launch: StandingLaunch, inputs: int, out_at: int, result: Vi
 
     Argument `out_at` is the address of the result, a tensor like `result`.
     """
-    from cupy.cuda.runtime import getDevice
+    from cupy.cuda import runtime
 
     write, out_word = struct.Struct(f"{inputs}q").pack_into, launch.first_word[out_at]
     # The call that Inductor makes: torch.empty_like goes through the dispatcher.
     empty = sys.modules["torch"]._C._dynamo.guards._empty_strided_cuda
     size, stride, dtype = result.shape, result.array.stride(), result.array.dtype
-    device, alignment, current_stream = result.device, result.pointer % ALIGNMENT, TORCH.current_stream
+    device, alignment = result.device, result.pointer % LINE_BYTES
+    current_device, current_stream = runtime.getDevice, TORCH.current_stream
 
     def repeat(*addresses: int) -> Any:
-        if getDevice() != device:
+        if current_device() != device:
             return None
         y, words = empty(size, stride, dtype), launch.words
         words[out_word] = pointer = y.data_ptr()
-        if pointer % ALIGNMENT != alignment:
+        if pointer % LINE_BYTES != alignment:
             return None
         write(words, 0, *addresses)
         launch.start(current_stream(device), launch.parameters, 0)
@@ -87,6 +86,6 @@ def into_new_tensor(launch: StandingLaunch, inputs: int, out_at: int, result: Vi
 def likeness(x: Any) -> tuple[Any, ...] | None:
     """All of a tensor that can decide a launch. None for one that the checks must see."""
     try:
-        return x.dtype, x.shape, x.stride(), x.is_neg(), x.is_cuda, x.get_device(), x.data_ptr() % ALIGNMENT
+        return x.dtype, x.shape, x.stride(), x.is_neg(), x.is_cuda, x.get_device(), x.data_ptr() % LINE_BYTES
     except RuntimeError:  # sparse or nested, which they refuse in better words
         return None

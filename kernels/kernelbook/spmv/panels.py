@@ -12,7 +12,7 @@ from kernelbook.spmv.packing import Packing
 from kernelbook.spmv.ragged import Array, ceil_div, pairs
 from kernelbook.spmv.reductions import Reduction
 
-#: A thread's entries in one turn. Their columns make one 16-byte load, and their flags one byte.
+#: A thread's entries in one turn. Their columns make one 16-byte load, and one byte marks where sums end.
 RUN = 8
 CHUNK = WARP * RUN
 _SUM_COST = 4  # of an atomic add, in entries

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from kernelbook.runtime import repeats
-from kernelbook.runtime.arrays import CUPY, TORCH, View, kind_of
-from kernelbook.runtime.repeats import ALIGNMENT, Repeat, StandingLaunch
+from kernelbook.runtime.arrays import CUPY, LINE_BYTES, TORCH, View, kind_of
+from kernelbook.runtime.repeats import Repeat, StandingLaunch
 
 # A launch's last arguments are y and its stride, and then x and its stride unless it only clears y.
 _X_AT, _Y_AT, _CLEARED_Y_AT = -2, -4, -2
@@ -16,7 +16,7 @@ def likeness(vector: Any) -> Hashable:
     """All that the checks look at, but for overlap. None unless it is a CuPy or torch array."""
     kind = kind_of(type(vector))  # type: ignore[arg-type]
     if kind is CUPY:
-        return vector.dtype, vector.shape, vector.strides, vector.data.device_id, vector.data.ptr % ALIGNMENT
+        return vector.dtype, vector.shape, vector.strides, vector.data.device_id, vector.data.ptr % LINE_BYTES
     return repeats.likeness(vector) if kind is TORCH else None
 
 

@@ -118,7 +118,7 @@ def _schedules(rows: Statistics, side: int, teams: bool, multiprocessors: int) -
         by_thread.append({"short_row": 8, "long_row": _LONG_ROW, "threads": 256})
 
     too_few_rows = rows.rows / side < 512 * multiprocessors  # to fill the card with a thread for each
-    lanes = dict.fromkeys(_lanes(mean) + _lanes(2 * mean) * too_few_rows)
+    lanes = dict.fromkeys(_lanes(mean) + (_lanes(2 * mean) if too_few_rows else []))
     by_team = [{"short_row": 0, "lanes": count} for count in lanes if teams and count > 1]
     likelier, others = (by_team, by_thread) if mean > 64 or too_few_rows else (by_thread, by_team)
     schedules = likelier[:1] + others[:1] + likelier[1:] + others[1:]
