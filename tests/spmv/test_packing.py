@@ -133,8 +133,8 @@ def test_the_hot_columns_are_the_busiest():
 def test_panels_have_narrow_columns_however_wide_the_matrix():
     A = generate("wide_lp", 200_000)
     assert A.shape[1] > 2**16
-    pads = 255 * -(-A.shape[1] // 4096)  # at most, as each panel ends with a whole chunk
-    assert 2 * A.nnz <= sizes(stored(A, "column_panels"))["columns"] <= 2 * (A.nnz + pads)
+    pads = (-np.bincount(A.indices // 4096) % 256).sum()  # each panel ends with a whole chunk
+    assert sizes(stored(A, "column_panels"))["columns"] == 2 * (A.nnz + pads)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -187,10 +187,14 @@ def test_three_bands_are_one_launch_and_only_split_rows_are_cleared(uneven, chec
     assert on_host(split.formats[0].cleared.array).tolist() == [7]
 
 
-@pytest.mark.parametrize(("template", "name"), [("packed_bands", "hot"), ("column_panels", "panel")])
-def test_too_much_of_x_for_shared_memory(uneven, template, name):
-    with pytest.raises(ValueError, match=f"holds [0-9,]+ in float64: lower {name}"):
-        build(sparse.hstack([uneven] * 2), template, **{name: 29_056})
+@pytest.mark.parametrize(
+    ("template", "name", "most"), [("packed_bands", "hot", 29_024), ("column_panels", "panel", 27_008)]
+)
+def test_too_much_of_x_for_shared_memory(uneven, template, name, most):
+    matrix = as_matrix(sparse.hstack([uneven] * 2), host=True)  # on a card, the limit is that card's
+    build(matrix, template, **{name: most})
+    with pytest.raises(ValueError, match=f"holds {most:,} in float64: lower {name}"):
+        build(matrix, template, **{name: most + 1})
 
 
 def loads_before_the_first_wait(sass):

@@ -154,20 +154,21 @@ def test_the_strategy_decides_the_order(search):
 
 
 @pytest.mark.parametrize(
-    ("family", "offered"),
+    ("family", "codings"),
     [
-        ("stencil_5", {"diagonals", "column panels"}),
-        ("circuit", {"column panels"}),
-        ("block_fem", {"tiles", "diagonals", "column panels"}),
-        ("wide_lp", {"column panels"}),
+        ("stencil_5", {"diagonals"}),
+        ("circuit", set()),
+        ("block_fem", {"tiles", "diagonals"}),
+        ("wide_lp", set()),
     ],
 )
-def test_ideas_follow_the_structure_and_not_the_values(family, offered):
+@pytest.mark.parametrize(("multiprocessors", "copies"), [(1, {"hot columns", "column panels"}), (132, set())])
+def test_ideas_follow_the_structure_and_not_the_values(family, codings, multiprocessors, copies):
     A = generate(family, 100_000)
-    found = candidates.ideas(as_matrix(A), multiprocessors=1)
-    assert set(found) & {"diagonals", "tiles", "column panels"} == offered
+    found = candidates.ideas(as_matrix(A), multiprocessors=multiprocessors)
+    assert set(found) & {"diagonals", "tiles", "hot columns", "column panels"} == codings | copies
     A.data[:] = 1
-    assert candidates.ideas(as_matrix(A), multiprocessors=1) == found
+    assert candidates.ideas(as_matrix(A), multiprocessors=multiprocessors) == found
 
 
 def test_panels_are_not_offered_if_each_entry_would_need_its_own_atomic_add():
