@@ -91,6 +91,19 @@ def test_bytes_only_where_every_tensor_has_a_size(shapes, dtypes, expected_shape
     assert (None if task.bytes is pd.NA else task.bytes) == moved
 
 
+SHAPES_AND_DTYPES = st.tuples(
+    st.sampled_from(["2", "3,4", "2;5", "N/A"]), st.sampled_from(["FLOAT", "INT8;INT64"])
+)
+
+
+@given(st.lists(st.tuples(SHAPES_AND_DTYPES, SHAPES_AND_DTYPES), min_size=2, max_size=12))
+def test_rows_that_share_some_cells_read_as_each_does_alone(sides):
+    header = "Name|Duration(us)|Input Shapes|Input Data Types|Output Shapes|Output Data Types\n"
+    rows = ["|".join(["a", "1", *inputs, *outputs]) + "\n" for inputs, outputs in sides]
+    alone = pd.concat([table(header + row) for row in rows], ignore_index=True)
+    pd.testing.assert_frame_equal(table(header + "".join(rows)), alone)
+
+
 @given(st.lists(st.integers(0, 2 * 10**18).filter(lambda ns: ns % 10**4), min_size=1, max_size=5))
 def test_timestamps_keep_every_digit(starts):
     rows = "".join(f"a,{ns // 1000}.{ns % 1000:03}\t,1\n" for ns in starts)
@@ -141,6 +154,8 @@ def test_starts_that_a_spreadsheet_rounded_are_unknown(start):
             for bad in ["6. Mai", "-1", "inf", "9e99"]
         ),
         (saved(swapping({'"4,8"': "1,024"})), "line 2: '1,024' is not a shape"),
+        (SYNTHETIC.replace("N/A,N/A,N/A\n", "8x8,N/A,N/A\n"), "line 3: '8x8' is not a shape"),
+        (SYNTHETIC.replace("1,N/A,hcom_1", "one,N/A,hcom_1"), "line 4: 'one'"),
         (saved(swapping({"48": "many"})), "line 2: 'many'"),
         (SYNTHETIC + "Total,,,,,,1540.625,,,,,,,\n", "line 5"),
         (SYNTHETIC + ",,Total,,,,1540.625,,,,,,,\n", "line 5 has no start time"),

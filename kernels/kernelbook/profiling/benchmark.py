@@ -7,10 +7,10 @@ from pathlib import Path
 
 from kernelbook.profiling import read, summarise
 
-_ROWS, _SHAPES, _COUNTERS = 1_000_000, 5000, 32
+_ROWS, _COUNTERS = 1_000_000, 32
 
 
-def _write_synthetic(path: Path) -> None:
+def _write_synthetic(path: Path, shapes: int) -> None:
     """As wide as a level 1 kernel_details.csv, with a different time on every row."""
     first = "Task ID,Stream ID,Name,Type,Accelerator Core,Start Time(us),Duration(us),Block Dim"
     sides = ",".join(f"{role} Shapes,{role} Data Types,{role} Formats" for role in ("Input", "Output"))
@@ -18,7 +18,7 @@ def _write_synthetic(path: Path) -> None:
     with path.open("w") as file:
         print(f"{first},{sides},{counters}", file=file)
         for row in range(_ROWS):
-            op, shape = row % 50, f"32,{1 + row % _SHAPES},224"
+            op, shape = row % 50, f"32,{1 + row % shapes},224"
             print(
                 f"{row},2,aclnnOp_OpAiCore_Op{op},Op{op},AI_VECTOR_CORE,"
                 f"{1736408883704643 + 97 * row}.{row % 1000:03}\t,{1 + row / 1000:.3f},48,"
@@ -27,19 +27,24 @@ def _write_synthetic(path: Path) -> None:
             )
 
 
-def main() -> None:
+def _time_reading(shapes: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel_details.csv")
-        _write_synthetic(path)
+        _write_synthetic(path, shapes)
         start = time.perf_counter()
         tasks = read(path)
         middle = time.perf_counter()
         summarise(tasks)
         print(
-            f"{len(tasks):,} synthetic rows, {path.stat().st_size / 1e6:.0f} MB: "
+            f"{len(tasks):,} synthetic rows, {shapes:,} shapes, {path.stat().st_size / 1e6:.0f} MB: "
             f"read in {middle - start:.1f} s, summarised in {time.perf_counter() - middle:.1f} s, "
             f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB"
         )
+
+
+def main() -> None:
+    for shapes in 5000, _ROWS:  # the peak is the process's, so the leaner file goes first
+        _time_reading(shapes)
     from kernelbook.profiling.experiments import OVERHEAD  # only now, as torch would count in the peak
 
     result = OVERHEAD.result()

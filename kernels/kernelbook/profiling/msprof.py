@@ -1,34 +1,47 @@
 """msprof's op_summary and torch_npu's kernel_details: one table under several sets of column names."""
 
 import csv
-import functools
 import itertools
 import operator
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
 from decimal import Decimal
 from typing import Any, TextIO
 
+import numpy as np
 import pandas as pd
 
 from kernelbook.profiling import numerals
-from kernelbook.profiling.table import Task, Tensors, frame, integers, parse_tensors
+from kernelbook.profiling.table import (
+    Shape,
+    Task,
+    bits_of,
+    bytes_of,
+    frame,
+    integers,
+    parse_shapes,
+    parse_tensors,
+)
 
 _COLUMNS = {
     "name": ("Op Name", "Name"),
     "start": ("Task Start Time(us)", "Start Time(us)"),
     "duration": ("Task Duration(us)", "Duration(us)"),
+    "input shapes": ("Input Shapes",),
+    "output shapes": ("Output Shapes",),
     "op_type": ("OP Type", "Type"),
     "core": ("Task Type", "Accelerator Core"),
     "blocks": ("Block Num", "Block Dim"),
     "device": ("Device_id",),
     "stream": ("Stream ID",),
-} | {
-    f"{role} {part}": (f"{role} {part}",)
-    for role in ("Input", "Output")
-    for part in ("Shapes", "Data Types", "Formats")
+    "input dtypes": ("Input Data Types",),
+    "input formats": ("Input Formats",),
+    "output dtypes": ("Output Data Types",),
+    "output formats": ("Output Formats",),
 }
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50
@@ -38,36 +51,58 @@ _QUOTES = '"\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}'
 
 
 def tasks(text: TextIO) -> pd.DataFrame:
-    kinds: list[Task] = []
-
-    @functools.lru_cache(maxsize=2**16)
-    def kind_of(cells: tuple[str, ...]) -> int:
-        """A model repeats its ops at every step, so each description is parsed once."""
-        kinds.append(_describe(*cells))
-        return len(kinds) - 1
-
-    lines, codes, names, starts, durations = [], [], [], [], []
+    # A model repeats its ops at every step, so a row keeps only codes, and each distinct cell is parsed once.
+    # Shapes are coded apart from the rest, as they may change with every step.
+    kind_codes: defaultdict[Any, int] = defaultdict(itertools.count().__next__)
+    shape_codes: defaultdict[Any, int] = defaultdict(itertools.count().__next__)
+    lines, flat, names, starts, durations = array("q"), array("q"), [], [], []
     for line, cells in _rows(text):
-        try:
-            codes.append(kind_of(cells[3:]))
-        except ValueError as error:
-            raise ValueError(f"line {line}: {error}") from None
         lines.append(line)
+        flat.extend((kind_codes[cells[5:]], shape_codes[cells[3]], shape_codes[cells[4]]))
         names.append(sys.intern(cells[0].strip()))
         starts.append(_known(cells[1]))
         durations.append(_known(cells[2]))
+    codes = np.array(flat).reshape(-1, 3)
+    kinds = _parsed(kind_codes, _describe, codes[:, :1], lines)
+    shapes = _parsed(shape_codes, _shapes, codes[:, 1:], lines)
     if "" in names:
         raise ValueError(f"line {lines[names.index('')]} has no name: if it is a total or a note, delete it")
     return (
-        frame(kinds)
-        .take(codes)
+        frame(kinds.tolist())
+        .take(codes[:, 0])
         .reset_index(drop=True)
         .assign(
             name=pd.Series(names, dtype="string"),
             duration_us=pd.Series(_column(durations, float, "duration", lines), dtype="float64"),
+            input_shapes=shapes[codes[:, 1]],
+            output_shapes=shapes[codes[:, 2]],
+            bytes=_bytes(pd.DataFrame(codes), kinds, shapes),
             start_ns=integers(_starts(starts, lines)),
         )
     )
+
+
+def _parsed(
+    distinct: Collection[Any], parse: Callable[[Any], Any], codes: np.ndarray, lines: Sequence[int]
+) -> np.ndarray:
+    """The value of each code. Unlike a list, an array is not walked by the garbage collector as it grows."""
+    values = np.empty(len(distinct), object)
+    for code, cell in enumerate(distinct):
+        try:
+            values[code] = parse(cell)
+        except ValueError as error:
+            raise ValueError(f"line {lines[(codes == code).any(axis=1).argmax()]}: {error}") from None
+    return values
+
+
+def _bytes(codes: pd.DataFrame, kinds: np.ndarray, shapes: np.ndarray) -> pd.Series:
+    group = codes.groupby(list(codes), sort=False).ngroup()
+    kind, inputs, outputs = codes[~group.duplicated()].to_numpy().T
+    distinct = [
+        bytes_of(bits_of(given, task.inputs.dtypes), bits_of(made, task.outputs.dtypes))
+        for task, given, made in zip(kinds[kind], shapes[inputs], shapes[outputs], strict=True)
+    ]
+    return integers(distinct).take(group).reset_index(drop=True)
 
 
 def _rows(text: TextIO) -> Iterator[tuple[int, tuple[str, ...]]]:
@@ -127,33 +162,31 @@ def _known(cell: str) -> str | None:
     return None if cell in _UNKNOWN else cell
 
 
-def _describe(op_type: str, core: str, blocks: str, device: str, stream: str, *tensors: str) -> Task:
-    """A task without its name and times."""
-    sides = _tensors(*tensors[:3]), _tensors(*tensors[3:])
+def _describe(cells: tuple[str, ...]) -> Task:
+    """A task without its name, times and shapes."""
+    op_type, core, blocks, device, stream, *tensors = map(_known, cells)
+    inputs, outputs = parse_tensors(None, *tensors[:2]), parse_tensors(None, *tensors[2:])
     # At level 0, and for a task that runs on no core, msprof writes 0 blocks.
     counts = _count(blocks) or None, _count(device), _count(stream)
-    return Task("", _label(op_type), _label(core), None, None, *sides, *counts)
+    return Task("", op_type, core, None, None, inputs, outputs, *counts)
 
 
-_label = functools.lru_cache(maxsize=4096)(_known)  # one string for all the rows that share it
+def _shapes(cell: str) -> tuple[Shape, ...] | None:
+    quoted = _known(cell)
+    return None if quoted is None else parse_shapes(quoted.strip(_QUOTES))
 
 
-@functools.lru_cache(maxsize=4096)
-def _tensors(shapes: str, dtypes: str, formats: str) -> Tensors:
-    quoted = _known(shapes)
-    return parse_tensors(quoted and quoted.strip(_QUOTES), _known(dtypes), _known(formats))
-
-
-@functools.lru_cache(maxsize=4096)
-def _count(cell: str) -> int | None:
-    if (text := _known(cell)) is None:
+def _count(text: str | None) -> int | None:
+    if text is None:
         return None
     if not (match := _COUNT.fullmatch(text)):
         raise ValueError(f"{text[:40]!r} is not a block count, device or stream: write a plain integer")
     return int(match[1])
 
 
-def _column(cells: list[str | None], convert: Callable[[str], Any], what: str, lines: list[int]) -> list[Any]:
+def _column(
+    cells: list[str | None], convert: Callable[[str], Any], what: str, lines: Sequence[int]
+) -> list[Any]:
     try:
         values = [cell and convert(cell) for cell in numerals.plain(cells)]
         for index, value in enumerate(values):
@@ -165,7 +198,7 @@ def _column(cells: list[str | None], convert: Callable[[str], Any], what: str, l
     return values
 
 
-def _starts(cells: list[str | None], lines: list[int]) -> list[int | None]:
+def _starts(cells: list[str | None], lines: Sequence[int]) -> list[int | None]:
     if None in cells and any(cells):
         raise ValueError(f"line {lines[cells.index(None)]} has no start time: if it is a total, delete it")
     starts = _column(cells, lambda text: round(Decimal(text) * 1000), "start time", lines)

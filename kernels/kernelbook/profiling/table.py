@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 Shape = tuple[int, ...]
@@ -43,22 +44,34 @@ class Task(NamedTuple):
 
 
 def parse_tensors(shapes: str | None, dtypes: str | None, formats: str | None) -> Tensors:
+    names, layouts = _dtypes(dtypes) if dtypes else None, _formats(formats) if formats else None
+    extents = None if shapes is None else parse_shapes(shapes)
+    return Tensors(extents, names, layouts, bits_of(extents, names))
+
+
+def parse_shapes(text: str) -> tuple[Shape, ...]:
     """From msprof's syntax: `;` parts tensors, `,` parts extents, and an empty slot is a scalar."""
-    names, widths = _dtypes(dtypes) if dtypes else (None, ())
-    layouts = _formats(formats) if formats else None
-    if shapes is None:
-        return Tensors(None, names, layouts)
-    extents = tuple(map(_shape, shapes.split(";")))
-    if names is None or len(names) != len(extents):
-        return Tensors(extents, names, layouts)
+    return tuple(map(_shape, text.split(";")))
+
+
+def bits_of(shapes: tuple[Shape, ...] | None, dtypes: tuple[str | None, ...] | None) -> int | None:
+    """None unless every tensor has a known size."""
+    if shapes is None or dtypes is None or len(shapes) != len(dtypes) or not any(dtypes):
+        return None
     bits = 0
-    for shape, name, width in zip(extents, names, widths, strict=True):
-        if name is None and not shape:
+    for shape, dtype in zip(shapes, dtypes, strict=False):
+        if dtype is None and not shape:
             continue  # the placeholder of an optional tensor
-        if width is None or min(shape, default=0) < 0:
-            return Tensors(extents, names, layouts)
+        if (width := _width(dtype)) is None or (shape and min(shape) < 0):
+            return None
         bits += width * math.prod(shape)
-    return Tensors(extents, names, layouts, bits if any(names) else None)
+    return bits
+
+
+def bytes_of(input_bits: int | None, output_bits: int | None) -> int | None:
+    if input_bits is None or output_bits is None or input_bits + output_bits >= 2**65:
+        return None
+    return -(-(input_bits + output_bits) // 8)
 
 
 def frame(tasks: Sequence[Task]) -> pd.DataFrame:
@@ -68,7 +81,7 @@ def frame(tasks: Sequence[Task]) -> pd.DataFrame:
     for role in "input", "output":
         for i, field in enumerate(("shapes", "dtypes", "formats")):
             table[f"{role}_{field}"] = pd.Series([each[i] for each in columns[f"{role}s"]], dtype=object)
-    columns["bytes"] = list(map(_bytes, columns["inputs"], columns["outputs"]))
+    columns["bytes"] = [bytes_of(task.inputs.bits, task.outputs.bits) for task in tasks]
     for name in "bytes", "start_ns", "call_ns", "blocks", "device", "stream":
         table[name] = integers(columns[name])
     table["kernel"] = pd.Series(columns["kernel"], dtype="string")
@@ -77,15 +90,8 @@ def frame(tasks: Sequence[Task]) -> pd.DataFrame:
 
 def integers(values: list[int | None]) -> pd.Series:
     """Built from values and a mask, since a detour through float64 would round a timestamp."""
-    known = pd.Series([value or 0 for value in values], dtype="int64")
-    missing = pd.Series([value is None for value in values], dtype=bool)
-    return pd.Series(pd.arrays.IntegerArray(known.to_numpy(copy=True), missing.to_numpy(copy=True)))
-
-
-def _bytes(inputs: Tensors, outputs: Tensors) -> int | None:
-    if inputs.bits is None or outputs.bits is None or inputs.bits + outputs.bits >= 2**65:
-        return None
-    return -(-(inputs.bits + outputs.bits) // 8)
+    known = np.array([value or 0 for value in values], np.int64)
+    return pd.Series(pd.arrays.IntegerArray(known, np.array([value is None for value in values], bool)))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -97,13 +103,13 @@ def _shape(text: str) -> Shape:
 
 
 @functools.lru_cache(maxsize=4096)
-def _dtypes(text: str) -> tuple[tuple[str | None, ...], tuple[int | None, ...]]:
-    """NumPy's names for them, and their widths in bits."""
+def _dtypes(text: str) -> tuple[str | None, ...]:
+    """NumPy's names for them."""
     spelt = (name.strip().lower().removeprefix("dt_") for name in text.split(";"))
-    names = tuple(_NUMPY_NAMES.get(name, name) for name in spelt)
-    return names, tuple(map(_width, names))
+    return tuple(_NUMPY_NAMES.get(name, name) for name in spelt)
 
 
+@functools.lru_cache(maxsize=4096)
 def _width(dtype: str | None) -> int | None:
     if dtype == "bool":
         return 8
