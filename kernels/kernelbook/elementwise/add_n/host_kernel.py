@@ -35,9 +35,10 @@ _BFLOAT16 = types.int16
 _REBIAS = (127 - 15) << 23  # from float16's exponent to float32's
 _SMALLEST_NORMAL = _REBIAS + (1 << 23)  # float16's, as the bits of a float32
 
-LANES = 64
 LINE_BYTES = 64
-AHEAD_BYTES = 1024  # how far ahead lines are asked for, to keep more in flight than a core does by itself
+STEP_BYTES = 2 * LINE_BYTES  # of each input in turn: four lines are slower from memory, and one from cache
+AHEAD_BYTES = 256  # how far ahead lines are asked for: at 1,024, eight inputs lose a third on Zen 3
+SHORT_RUN_BYTES = 2**13
 GROUP = 8  # inputs read side by side: a core's prefetcher follows only so many streams
 TILE = 2**14  # elements, few enough that their totals wait in L2 for the next group
 
@@ -114,9 +115,9 @@ def _narrow(context: Any, builder: Any, stored: Any, wide: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def _fill(typing_context: Any, like: Any, count: Any, value: Any) -> Any:
-    """`count` totals for elements like the array's, each starting from `value`."""
-    lanes = Lanes(like.dtype, count.literal_value)
+def _fill(typing_context: Any, like: Any, nbytes: Any, value: Any) -> Any:
+    """A total, starting from `value`, for each element like the array's that starts within so many bytes."""
+    lanes = Lanes(like.dtype, -(-8 * nbytes.literal_value // like.dtype.bitwidth))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         empty = context.get_value_type(lanes)(None)
@@ -125,7 +126,7 @@ def _fill(typing_context: Any, like: Any, count: Any, value: Any) -> Any:
         )
         return builder.shuffle_vector(first, empty, _vector(ir.IntType(32), lanes)(None))
 
-    return lanes(like, count, value), generate
+    return lanes(like, nbytes, value), generate
 
 
 @intrinsic
@@ -207,7 +208,7 @@ def _fetch(typing_context: Any, like: Any, address: Any) -> Any:
 @numba.njit(inline="always")
 def _add_runs(zero: Any, steps: Any, runs: Any, size: int, out: int, stream: bool, kept: Any) -> None:
     """Add runs, each an address and a stride, at the given steps along them. Elements have `size` bytes."""
-    ahead = stream and steps.stop * size >= 8 * AHEAD_BYTES  # it slows short runs, and those in cache
+    ahead = stream and steps.stop * size >= SHORT_RUN_BYTES  # it slows short runs, and those in cache
     for first in range(0, max(len(runs), 1), GROUP):
         last = min(first + GROUP, len(runs))
         for i in steps:
@@ -273,7 +274,7 @@ def _rows_adjoin(table: Any) -> bool:
 def sum_range(table: Any, zero: float, start: int, stop: int, address: int, like: Any, stream: bool) -> None:
     """Write elements `start` to `stop` of the table's walk, one after another, from `address` on."""
     size, width, adjoin = like.itemsize, table[EXTENTS, FIRST_AXIS], _rows_adjoin(table)
-    most_runs = 0
+    lanes, most_runs = STEP_BYTES // size, 0
     for term in range(FIRST_TERM, len(table)):
         most_runs += max(table[term, STORED], 1)
     index, runs = np.empty(table.shape[1] - FIRST_AXIS, np.int64), np.empty((most_runs, 2), np.int64)
@@ -293,12 +294,13 @@ def sum_range(table: Any, zero: float, start: int, stop: int, address: int, like
         if len(found) > GROUP:
             length = min(length, TILE)
         head = -address % LINE_BYTES // size if stream else 0
-        packed = length >= LANES and not head
+        packed = length >= lanes and not head
         for k in range(len(found)):
             packed &= found[k, 1] == size
         if packed:
-            length -= length % LANES
-            _add_runs(_fill(like, LANES, zero), range(0, length, LANES), found, size, address, stream, kept)
+            length -= length % lanes
+            totals = _fill(like, STEP_BYTES, zero)
+            _add_runs(totals, range(0, length, lanes), found, size, address, stream, kept)
         else:
             length = min(head, length) if head else length
             _add_runs(_fill(like, 1, zero), range(length), found, size, address, False, kept)
