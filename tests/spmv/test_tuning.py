@@ -2,6 +2,7 @@
 
 import json
 import math
+import runpy
 from types import SimpleNamespace
 
 import numpy as np
@@ -294,6 +295,31 @@ def test_the_scoreboard_shows_losses_and_what_repays_the_search():
     assert scoreboard.totals(table).iloc[0].tolist() == [False, "float32", 2, 1, 0.5]
     board = Result("made up", Record("no card", None, {}, "", "", rows))
     assert [target.figure(board.rows) for target in experiments.targets(board)[:-1]] == [1, 0.5] * 4 + [2]
+
+
+def test_the_scoreboard_command_reads_every_file_before_it_races_any(matrix, monkeypatch, tmp_path, capsys):
+    raced = []
+
+    def score(matrix, path):
+        raced.append((path, matrix.dtype.name))
+        return [row | {"nonzeros": 1} for row in made_up_race(path, "small", matrix.dtype.name, 2)]
+
+    def run(*files):
+        monkeypatch.setattr("sys.argv", ["", *files])
+        runpy.run_module("kernelbook.spmv", run_name="__main__")
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(scoreboard, "score", score)
+    monkeypatch.setattr(gpu, "require", lambda purpose: None)
+    if not gpu.available():
+        monkeypatch.setattr(gpu, "card", lambda: SimpleNamespace(name="no card"))
+    scipy.io.mmwrite("A.mtx", matrix.to_scipy())
+    with pytest.raises(SystemExit, match="1"):
+        run("A.mtx", "absent.mtx")
+    assert "absent.mtx" in capsys.readouterr().err
+    run("A.mtx")
+    assert raced == [("A.mtx", "float32"), ("A.mtx", "float64")]
+    assert capsys.readouterr().out.split()[-5:] == ["True", "float64", "1", "2.0", "2.0"]
 
 
 def test_conjugate_gradients_solve_the_diffusion_problem():
