@@ -1,6 +1,8 @@
 """`build`, a plan's calls, and saving."""
 
+import copy
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -175,6 +177,12 @@ def test_out_may_not_overlap_x(plan):
     x = X.copy()
     with pytest.raises(ValueError, match="overlaps"):
         plan(x, out=x[1:])
+
+
+@pytest.mark.parametrize("duplicate", [pickle.dumps, copy.deepcopy])
+def test_a_plan_is_not_copied_with_its_addresses(plan, duplicate):
+    with pytest.raises(TypeError, match=r"use plan\.save"):
+        duplicate(plan)
 
 
 def test_a_plan_is_an_operator_for_scipy():

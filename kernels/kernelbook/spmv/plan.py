@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -73,6 +73,10 @@ class Plan:
         copied = object.__new__(Plan)
         vars(copied).update(vars(self), _repeats=Repeats())
         return copied
+
+    def __reduce__(self) -> NoReturn:
+        """Its launches hold addresses, which in a copy would still be those of this plan's arrays."""
+        raise TypeError("a plan cannot be pickled or deep-copied: use plan.save and kb.spmv.load")
 
     def __matmul__(self, x: Any) -> Any:
         return self(x)
