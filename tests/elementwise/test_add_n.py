@@ -512,3 +512,9 @@ def test_it_compiles_for_old_and_new_cards(arch):
     x = aligned_copy(np.ones((8, 8), bfloat16))
     for launch in plan_for([x] * 256, "hardshrink"), plan_for([x, x.T] * 40, "tanh"):
         assert launch.kernel.compile(arch).cubin
+
+
+def test_the_short_cut_for_contiguous_arrays_makes_the_same_table():
+    inputs, out, _ = prepared([np.ones((3, 5), np.float32) for _ in range(2)], None, None)
+    addresses = [term.values.pointer for term in inputs]
+    assert terms.dense_table(addresses, out.pointer, 15, 4) == terms.table(inputs, out)

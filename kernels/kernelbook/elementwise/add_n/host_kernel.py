@@ -37,7 +37,7 @@ _SMALLEST_NORMAL = _REBIAS + (1 << 23)  # float16's, as the bits of a float32
 
 LINE_BYTES = 64
 STEP_BYTES = 2 * LINE_BYTES  # of each input in turn: four lines are slower from memory, and one from cache
-AHEAD_BYTES = 256  # how far ahead lines are asked for: at 1,024, eight inputs lose a third on Zen 3
+AHEAD_BYTES = 256  # how far ahead lines are asked for: at 1,024, eight inputs lose up to a third on Zen 3
 SHORT_RUN_BYTES = 2**13
 GROUP = 8  # inputs read side by side: a core's prefetcher follows only so many streams
 TILE = 2**14  # elements, few enough that their totals wait in L2 for the next group
