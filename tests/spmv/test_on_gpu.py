@@ -25,7 +25,7 @@ designs = [(template, {}) for template in TEMPLATES] + [
     ("column_panels", {"panel": 300, "blocks": 5}),
 ]
 for path in sorted(pathlib.Path(sys.argv[1]).glob("*.mtx.gz"))[int(sys.argv[2]) :: 2]:
-    matrix = as_matrix(path, "float32")
+    matrix = as_matrix(path, sys.argv[3])
     reference = Reference(matrix)
     for template, parameters in designs:
         reference.check(build(matrix, template, **parameters), f"{template} on {path.name}")
@@ -53,9 +53,10 @@ def test_large_matrices(family):
 
 
 @pytest.mark.parametrize("half", [0, 1])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("tool", "verdict"), [("memcheck", ": 0 errors"), ("racecheck", ": 0 hazards")])
-def test_under_compute_sanitizer(shared_data, sanitize, tool, verdict, half):
-    assert verdict in sanitize(tool, "multiply|clear", SANITIZED, shared_data / "matrices", half)
+def test_under_compute_sanitizer(shared_data, sanitize, tool, verdict, dtype, half):
+    assert verdict in sanitize(tool, "multiply|clear", SANITIZED, shared_data / "matrices", half, dtype)
 
 
 @pytest.mark.parametrize("template", TEMPLATES)
@@ -140,6 +141,14 @@ def test_a_tuned_plan_is_right_repeatable_and_can_be_saved(uneven, matrix, tmp_p
     plan.save(tmp_path / "plan.json")
     again = load(tmp_path / "plan.json", uneven)
     assert all((again @ reference.x == plan @ reference.x).all() for _ in range(20))
+
+
+def test_bands_are_tuned_apart_and_their_plan_is_right():
+    matrix = as_matrix(sparse.block_diag([generate(each, 300_000) for each in ("stencil_5", "block_fem")]))
+    trials = tune(matrix, seconds=300, patience=4).trials
+    assert "failed" not in set(trials.status)
+    assert trials.status[trials.idea == "bands in place"].tolist() == ["timed"]  # and so it was checked
+    assert trials.band[trials.status == "band"].nunique() == 2
 
 
 def test_the_command_races_cusparse(uneven, tmp_path, capsys):

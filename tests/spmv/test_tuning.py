@@ -20,7 +20,9 @@ from kernelbook.spmv.design import Design
 from kernelbook.spmv.families import FAMILIES, generate
 from kernelbook.spmv.faulty import with_fault
 from kernelbook.spmv.reference import Reference
-from kernelbook.spmv.tuning import candidates, experiments, rehearsal, scoreboard, solver, strategies
+from kernelbook.spmv.tuning import candidates, experiments, scoreboard, solver, strategies
+from kernelbook.spmv.tuning.bands import SearchByBands
+from kernelbook.spmv.tuning.divisions import BY_LENGTH, IN_PLACE, divisions
 from kernelbook.spmv.tuning.search import Clock, Rules, Search
 
 
@@ -152,6 +154,82 @@ def test_the_strategy_decides_the_order(search):
         Scripted(), {"lanes": launches(3)}, strategy=lambda untried, timed: untried.index[::-1]
     ).trials
     assert trials.trial.tolist() == [3, 2, 1]
+
+
+@pytest.fixture
+def by_bands(matrix):
+    """The matrix has one division: its long row, and the rest. Each search has two candidates."""
+    ideas = {"lanes": launches(1), "sorted": [Design.of("warp_per_row", sort=True, lanes=4, compress=False)]}
+
+    def run(clock, **rules):
+        return SearchByBands(
+            two_kinds, lambda _: ideas, Rules(**rules), Clock(clock.now, clock.time_us)
+        ).run()
+
+    two_kinds = as_matrix(sparse.vstack([matrix.to_scipy(), sparse.eye_array(40, 300, dtype=np.float32)]))
+    run.reference = Reference(two_kinds)
+    return run
+
+
+def test_each_band_gets_its_own_winner_and_they_are_timed_together(by_bands):
+    clock = Scripted(10, 11, 3, 2, 4, 5, 7, 7.5)
+    plan = by_bands(clock)
+    assert [each.shape[0] for each in clock.timed] == [45, 45, 1, 1, 44, 44, 45, 45]
+    assert (plan.design.sort, plan.design.row_cuts) == (True, (1,))
+    assert [(each["lanes"], each["sort_part"]) for _, each in plan.design.choices] == [(4, True), (32, False)]
+    by_bands.reference.check(plan)
+    trials = plan.trials
+    assert trials.time_us.dropna().tolist() == [10, 11, 7]
+    assert trials.loc[trials.fresh_us.idxmin(), ["idea", "trial", "fresh_us"]].tolist() == [BY_LENGTH, 3, 7.5]
+    assert trials.loc[trials.status == "band", ["band", "rows", "band_us", "seconds"]].values.tolist() == [
+        [f"{BY_LENGTH}, 1 of 2", 1, 3, 3],
+        [f"{BY_LENGTH}, 1 of 2", 1, 2, 4],
+        [f"{BY_LENGTH}, 2 of 2", 44, 4, 5],
+        [f"{BY_LENGTH}, 2 of 2", 44, 5, 6],
+    ]
+    assert strategies.replay(trials, strategies.in_order, 3).tolist() == [1, 1, 1]
+
+
+def test_bands_that_win_apart_may_lose_together(by_bands):
+    assert by_bands(Scripted(10, 11, 1, 1, 1, 1, 12)).design.row_cuts == ()
+
+
+def test_an_interrupt_in_a_band_returns_a_plan_for_the_whole(by_bands):
+    plan = by_bands(Scripted(10, 11, 1, KeyboardInterrupt()))
+    by_bands.reference.check(plan)
+    assert plan.trials.status.tolist() == ["timed", "timed", "band"]
+
+
+def test_a_band_with_no_sound_design_costs_only_its_division(by_bands):
+    plan = by_bands(Scripted(10, 11, RuntimeError("lost"), RuntimeError("lost")))
+    assert plan.trials.status.tolist() == ["timed", "timed", "failed", "failed"]
+
+
+@pytest.mark.parametrize(("seconds", "divided"), [(7, False), (8, True), (9, True)])
+def test_bands_are_searched_only_in_the_time_that_is_left(by_bands, seconds, divided):
+    clock = Scripted()
+    assert (BY_LENGTH in set(by_bands(clock, seconds=seconds).trials.idea)) == divided
+    assert clock.seconds <= seconds
+
+
+@pytest.mark.parametrize("family", [each for each in FAMILIES if each != "mycielski"])
+def test_rows_all_of_a_kind_are_not_cut_in_place(family):
+    found = divisions(as_matrix(generate(family, 1_000_000), host=True))
+    assert set(found) == ({BY_LENGTH} if family in ("circuit", "power_law") else set())
+
+
+@pytest.mark.parametrize("lower", ["stencil_5", "wide_lp", "block_fem"])
+def test_the_cut_is_where_the_rows_change(lower):
+    top = generate("stencil_27", 500_000)
+    stacked = as_matrix(sparse.block_diag([top, generate(lower, 500_000)]), host=True)
+    (cut,) = divisions(stacked)[IN_PLACE].row_cuts
+    assert abs(cut - top.shape[0]) < 96
+
+
+@pytest.mark.parametrize("shape", [(0, 0), (5, 0), (7, 7), (1, 1000)], ids=str)
+def test_the_least_of_matrices_have_no_division(shape):
+    for fill in np.zeros, np.ones:
+        assert divisions(as_matrix(sparse.csr_array(fill(shape)))) == {}
 
 
 @pytest.mark.parametrize(
@@ -327,12 +405,6 @@ def test_conjugate_gradients_solve_the_diffusion_problem():
     b = np.random.default_rng(0).uniform(-1, 1, A.shape[0])
     x = solver.conjugate_gradients(lambda x, y: np.copyto(y, A @ x), b, experiments.ITERATIONS)
     np.testing.assert_allclose(A @ x, b, atol=1e-9)
-
-
-def test_only_a_rehearsal_that_compiled_is_taken_off_the_clock(matrix, monkeypatch):
-    for took, credited in (0.4, 0), (17, 16):
-        monkeypatch.setattr(rehearsal, "time", SimpleNamespace(perf_counter=iter([0, took]).__next__))
-        assert rehearsal.compiling_seconds(matrix.dtype, matrix.device) == credited
 
 
 def test_the_cost_model_drives_a_real_search(search):

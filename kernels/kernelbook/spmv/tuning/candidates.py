@@ -18,6 +18,7 @@ from kernelbook.spmv.ragged import pairs
 from kernelbook.spmv.templates import TEMPLATES
 
 Idea = tuple[str, list[Design]]
+Ideas = dict[str, list[Design]]
 
 #: An H100's. It sizes grids where there is no card to ask.
 MULTIPROCESSORS = 132
@@ -33,7 +34,7 @@ def ideas(
     templates: Collection[str] | None = None,
     deterministic: bool = False,
     multiprocessors: int = MULTIPROCESSORS,
-) -> dict[str, list[Design]]:
+) -> Ideas:
     """With `deterministic`, rows stay whole where they can. The search drops what still has atomics."""
     allowed = set(templates or TEMPLATES)
     whole = {"piece": _WHOLE} if deterministic else {}

@@ -13,6 +13,7 @@ from kernelbook.spmv.benchmark import entrant, geometric_mean, race, with_best_r
 from kernelbook.spmv.matrix import Matrix
 from kernelbook.spmv.plan import Plan
 from kernelbook.spmv.templates import UPSTREAM
+from kernelbook.spmv.tuning import divisions
 from kernelbook.spmv.tuning.tuner import tune
 
 TUNED = "tuned"
@@ -79,7 +80,8 @@ def totals(table: pd.DataFrame) -> pd.DataFrame:
 def gain_by_idea(rows: pd.DataFrame) -> pd.DataFrame:
     """Each of this book's ideas at its best over the best of upstream's ten, from one dtype's trials."""
     gains = {}
-    for family, (trials,) in trials_by_family(rows).items():
-        theirs = trials.template.isin(UPSTREAM)
+    for family, (table,) in trials_by_family(rows).items():
+        trials = table[table.status == "timed"]
+        theirs = trials.template.isin(UPSTREAM) & ~trials.idea.isin(divisions.NAMES)
         gains[family] = trials.time_us[theirs].min() / trials[~theirs].groupby("idea").time_us.min()
     return pd.DataFrame(gains)

@@ -33,6 +33,7 @@ MOST_BYTES = 2
 #: A smaller gain than this may be noise, and does not renew patience.
 GAIN = 0.01
 TRIAL_ROUNDS = 5
+OUT_OF_TIME = "out of time"
 _BATCH_BYTES = 2**31  # a batch's plans are all alive at once
 
 log = logging.getLogger("kernelbook.spmv")
@@ -61,6 +62,12 @@ class Rules:
     started: float | None = None
 
 
+class Best(NamedTuple):
+    time_us: float
+    label: int
+    plan: Plan
+
+
 class Search:
     """Call `run` once. The matrix's device must be the current one."""
 
@@ -68,29 +75,26 @@ class Search:
         self._matrix, self._rules, self._clock = matrix, rules, clock
         self._started = clock.now() if rules.started is None else rules.started
         self._builder = Builder(matrix, remember=1)
-        self._designs = [design for designs in ideas.values() for design in designs]
+        self._designs = dict(enumerate(design for designs in ideas.values() for design in designs))
         self.trials = _table(matrix, ideas)
         self._arch = LISTING_ARCH if matrix.device == HOST else gpu.card().arch
-        self._pool = ThreadPoolExecutor()  # NVRTC lets go of the interpreter's lock
+        # NVRTC lets go of the interpreter's lock. The threads end when the search is dropped.
+        self._pool = ThreadPoolExecutor()
         self._compiling: dict[Kernel, Future[Any]] = {}
-        self._best: tuple[float, int, Plan] | None = None
+        self.best: Best | None = None
         self._count = self._since_gain = 0
         self._trial_seconds = 0.0
 
     def run(self) -> Plan:
         try:
-            self._reference = Reference(self._matrix)
-            self.survey()
-            reason = self._try_all()
+            reason = self.explore()
         except KeyboardInterrupt:
-            if self._best is None:
+            if self.best is None:
                 raise
             reason = "interrupted"
-        finally:
-            self._pool.shutdown(wait=False, cancel_futures=True)
-        if self._best is None:
+        if self.best is None:
             raise self._no_winner()
-        time_us, label, plan = self._best
+        time_us, label, plan = self.best
         plan.trials = self.trials
         with contextlib.suppress(KeyboardInterrupt):
             plan.make_ready()
@@ -99,6 +103,15 @@ class Search:
             self.trials.loc[label, "fresh_us"] = time_us
         self._say(f"{reason}: {self.trials.idea[label]} takes {time_us:.2f} us")
         return plan
+
+    def explore(self) -> str:
+        """Try candidates, and return the reason for stopping."""
+        self._reference = Reference(self._matrix)
+        self.survey()
+        try:
+            return self._try_all()
+        finally:
+            self._compiling = {kernel: job for kernel, job in self._compiling.items() if not job.cancel()}
 
     def survey(self) -> None:
         """Count each idea's bytes from its first design, then prune the table and put it in order."""
@@ -118,6 +131,24 @@ class Search:
     def _elapsed(self) -> float:
         return self._clock.now() - self._started
 
+    @property
+    def _seconds_left(self) -> float:
+        """For trials. The winner's last timing costs as much as a few of them."""
+        return self._rules.seconds - self._elapsed - self._trial_seconds * timer.ROUNDS / TRIAL_ROUNDS
+
+    def _append(self, rows: pd.DataFrame) -> None:
+        labels = len(self.trials) + pd.RangeIndex(len(rows))
+        self.trials = pd.concat([self.trials, rows.set_axis(labels)])
+
+    def _try_another(self, idea: str, design: Design) -> None:
+        label = len(self.trials)
+        self._designs[label] = design
+        self._append(_table(self._matrix, {idea: [design]}))
+        if plan := self._build(label):
+            self.trials.loc[label, "bytes_over_csr"] = self._over_csr(plan)
+            self._start_compiling(plan, strided_x=False)
+            self._try(label, plan)
+
     def _try_all(self) -> str:
         size = min(max(_BATCH_BYTES // self._matrix.nbytes, 1), strategies.BATCH)
         for batch in strategies.batches(self.trials, self._rules.strategy, size):
@@ -130,13 +161,12 @@ class Search:
         return "no candidates left"
 
     def _reason_to_stop(self) -> str | None:
-        """Never before there is something to return. The last timing costs as much as a few trials."""
-        if self._best is None:
+        """Never before there is something to return."""
+        if self.best is None:
             return None
         if self._since_gain >= self._rules.patience:
             return "out of patience"
-        closing = self._trial_seconds * timer.ROUNDS / TRIAL_ROUNDS
-        return "out of time" if self._elapsed + closing >= self._rules.seconds else None
+        return OUT_OF_TIME if self._seconds_left <= 0 else None
 
     def _prepared(self, batch: pd.Index) -> list[tuple[int, Plan]]:
         """Each plan's kernels compile while the next plans are built."""
@@ -174,10 +204,10 @@ class Search:
             gflops = 2 * self._matrix.nonzeros / time_us / 1000 if time_us else 0
             outcome = {"trial": self._count, "seconds": self._elapsed, "time_us": time_us, "gflops": gflops}
             self.trials.loc[label, ["status", *outcome]] = ["timed", *outcome.values()]
-            best_us = self._best[0] if self._best else math.inf
+            best_us = self.best.time_us if self.best else math.inf
             self._since_gain = 0 if time_us < (1 - GAIN) * best_us else self._since_gain + 1
             if time_us < best_us:
-                self._best = time_us, label, plan
+                self.best = Best(time_us, label, plan)
                 self._start_compiling(plan, strided_x=True)  # the winner needs these too
                 self._say(f"best so far: {self.trials.idea[label]} takes {time_us:.2f} us")
 
@@ -205,8 +235,8 @@ class Search:
 def _table(matrix: Matrix, ideas: Mapping[str, list[Design]]) -> pd.DataFrame:
     """A row for each design. Of a design with several parts, the columns of parameters are the last one's."""
     return pd.DataFrame(
-        {"idea": name, "status": "untried", "reason": ""}
-        | dict.fromkeys([*strategies.OUTCOME, "bytes", "bytes_over_csr"], math.nan)
+        {"idea": name, "status": "untried", "reason": "", "band": ""}
+        | dict.fromkeys([*strategies.OUTCOME, "band_us", "bytes", "bytes_over_csr"], math.nan)
         | {"design": json.dumps(asdict(design)), "value_bytes": matrix.dtype.itemsize}
         | asdict(matrix.statistics)
         | {"template": design.choices[-1].template}

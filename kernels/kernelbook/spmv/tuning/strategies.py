@@ -10,6 +10,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from kernelbook.spmv.matrix import Statistics
 from kernelbook.spmv.templates import PARAMETERS
+from kernelbook.spmv.tuning import divisions
 
 #: Takes the rows that are untried and those that are timed, and gives the labels of the untried, best first.
 Strategy = Callable[[pd.DataFrame, pd.DataFrame], pd.Index]
@@ -59,8 +60,11 @@ def batches(trials: pd.DataFrame, strategy: Strategy, size: int = BATCH) -> Iter
 
 
 def replay(trials: pd.DataFrame, strategy: Strategy, budget: int) -> np.ndarray:
-    """The best time after each of `budget` trials, over the best on record. Only timed rows take part."""
-    recorded = trials[trials.status == "timed"]
+    """The best time after each of `budget` trials, over the best on record.
+
+    Only timed rows take part, and not the designs that were put together from bands: no strategy picks those.
+    """
+    recorded = trials[(trials.status == "timed") & ~trials.idea.isin(divisions.NAMES)]
     hidden = recorded.drop(columns=OUTCOME).assign(status="untried", time_us=np.nan)
     times: list[float] = []
     for batch in batches(hidden, strategy):

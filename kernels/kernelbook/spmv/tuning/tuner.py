@@ -34,11 +34,12 @@ def tune(
     Args:
         A: As for `build`.
         seconds: The time limit, counted from the call. One trial is always finished, however long it takes.
-            The first call on a machine also waits for CuPy to compile its own kernels, which is not counted.
+            In the first call on a machine CuPy compiles its own kernels, which may use up half of it.
         templates: Names from `TEMPLATES` to keep to. By default, all that suit the matrix.
         deterministic: Keep to designs that give the same bits on every run.
         dtype: As for `build`.
-        patience: Stop after this many trials in a row that gain less than 1%.
+        patience: Stop after this many trials in a row that gain less than 1%. If the matrix has
+            rows of several kinds, each band of them is then searched on its own, with less patience.
         strategy: What picks the next candidates: see `kernelbook.spmv.tuning.strategies`. By default it is
             a cost model, fitted on the trials so far.
         progress: Print each new best time to standard error.
@@ -70,19 +71,25 @@ def tune(
             f"tune needs an NVIDIA GPU, its driver and CuPy ({gpu.INSTALL_HINT}). "
             'Without them, call kb.spmv.build(A, "packed_bands") or kb.spmv.load'
         )
-    from kernelbook.spmv.tuning import rehearsal, search, strategies  # slow to import
+    from kernelbook.spmv.tuning import bands, rehearsal, search, strategies  # slow to import
 
+    rehearsal.compile_side_by_side()
+    started = max(started, time.perf_counter() - seconds / 2)  # on few cores, it would leave no time at all
     matrix = as_matrix(A, dtype)
     if matrix.device == HOST:
         matrix = as_matrix(matrix.to_scipy())
-    started += rehearsal.compiling_seconds(matrix.dtype, matrix.device)
     report = functools.partial(print, file=sys.stderr) if progress else search.log.info
     rules = search.Rules(
         seconds, patience, deterministic, strategy or strategies.CostModel(), report, started
     )
     with using(matrix.device):
-        ideas = candidates.ideas(matrix, names, deterministic, gpu.card().multiprocessors)
-        return search.Search(matrix, ideas, rules, search.Clock()).run()
+        ideas_for = functools.partial(
+            candidates.ideas,
+            templates=names,
+            deterministic=deterministic,
+            multiprocessors=gpu.card().multiprocessors,
+        )
+        return bands.SearchByBands(matrix, ideas_for, rules, search.Clock()).run()
 
 
 def _names(templates: Iterable[str]) -> list[str]:
