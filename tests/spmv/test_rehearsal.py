@@ -3,7 +3,7 @@ import pytest
 
 from kernelbook.spmv import ragged
 from kernelbook.spmv.tuning import rehearsal
-from kernelbook.spmv.tuning.noting import Notes
+from kernelbook.spmv.tuning.noting import Call, Notes
 
 
 def test_each_kind_of_operation_is_noted_once_with_what_it_was_given():
@@ -29,6 +29,18 @@ def test_the_rehearsal_reaches_every_stage_and_its_calls_stand_alone():
     assert {"searchsorted", "isnan", "unique", "argsort", "maximum.at"} <= {call.name for call in calls}
     for call in reversed(calls):
         call.run(np)
+
+
+@pytest.mark.gpu
+def test_other_processes_fill_an_empty_cache_and_do_so_once(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
+    calls = [Call("ndarray.__add__", (np.ones(3, dtype), 1), {}) for dtype in ("int8", "int16")]
+    monkeypatch.setattr(rehearsal, "operations", [calls].pop)  # which fails the second time
+    for _ in range(2):
+        with rehearsal.compiling_meanwhile():
+            pass
+    assert len(list(tmp_path.glob("*.cubin"))) == len(calls)
+    assert not caplog.records
 
 
 @pytest.mark.gpu

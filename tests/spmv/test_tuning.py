@@ -241,7 +241,9 @@ def test_the_least_of_matrices_have_no_division(shape):
         ("wide_lp", set()),
     ],
 )
-@pytest.mark.parametrize(("multiprocessors", "copies"), [(1, {"hot columns", "column panels"}), (132, set())])
+@pytest.mark.parametrize(
+    ("multiprocessors", "copies"), [(1, {"hot columns", "column panels"}), (1000, set())]
+)
 def test_ideas_follow_the_structure_and_not_the_values(family, codings, multiprocessors, copies):
     A = generate(family, 100_000)
     found = candidates.ideas(as_matrix(A), multiprocessors=multiprocessors)

@@ -26,6 +26,7 @@ _WHOLE = 2**30  # a piece that no row outgrows
 _LONG_ROW = 128
 #: Threads, blocks to an SM, and the sevenths of its shared memory that they take. The rest serves as L1.
 _PANEL_SHAPES = ((512, 2, 6), (768, 1, 7), (512, 2, 4), (1024, 1, 7), (256, 4, 6), (1024, 1, 5), (512, 1, 7))
+_SECTOR_BYTES = 32  # what a gather takes from L2
 _RESERVED_BYTES = 1024  # of shared memory, by CUDA for each block
 
 
@@ -128,11 +129,11 @@ def _schedules(rows: Statistics, side: int, teams: bool, multiprocessors: int) -
 
 
 def _panels(matrix: Matrix, multiprocessors: int) -> Iterator[Idea]:
-    """Only if the gathers outnumber the copies of x, and a row has a few for each of its atomic adds."""
+    """Only if gathers would move more than the copies of x, and a row has a few for each atomic add."""
     itemsize, widest = matrix.dtype.itemsize, limits.shared_values(matrix.dtype, matrix.device)
     stretches = ragged.changes(pairs(ragged.owners(matrix.lengths), matrix.columns // widest))
-    copied = multiprocessors * min(widest, matrix.shape[1])
-    if matrix.nonzeros <= max(copied, 2 * ragged.total(stretches)):
+    copied_sectors = multiprocessors * min(widest, matrix.shape[1]) * itemsize // _SECTOR_BYTES
+    if matrix.nonzeros <= max(copied_sectors, 2 * ragged.total(stretches)):
         return
     designs = []
     for threads, blocks, sevenths in _PANEL_SHAPES:
@@ -150,9 +151,12 @@ def _upstream(matrix: Matrix, whole: dict[str, Any]) -> Iterator[Idea]:
     yield "warp_per_row", _grid("warp_per_row", lanes=_lanes(rows.mean), threads=(256, 128), **unsplit)
     if rows.mean >= _LONG_ROW / 2:
         yield "block_per_row", _grid("block_per_row", threads=(256, 64, 1024), **unsplit)
-    yield "equal_nonzeros", _grid("equal_nonzeros", per_thread=(8, 4, 16))
+    yield "equal_nonzeros", _grid("equal_nonzeros", threads=(256, 128), per_thread=(8, 4, 16))
     if rows.longest >= 16 * WARP:
-        yield "equal_nonzeros_shortcut", _grid("equal_nonzeros_shortcut", per_thread=(8, 16))
+        yield (
+            "equal_nonzeros_shortcut",
+            _grid("equal_nonzeros_shortcut", threads=(256, 128), per_thread=(8, 16)),
+        )
     if not whole or rows.longest <= 8 * rows.mean:  # or else the padding has no bound
         for name in "warp_slices", "block_slices", "one_slice":
             yield name, _grid(name, threads=(128, 256), **unsplit)

@@ -20,7 +20,7 @@ from kernelbook.spmv.building import Builder
 from kernelbook.spmv.experiments import NONZEROS, large
 from kernelbook.spmv.families import FAMILIES, generate
 from kernelbook.spmv.sources import VALUE_TYPES, as_matrix
-from kernelbook.spmv.tuning import candidates, scoreboard, search, solver, strategies, tuner
+from kernelbook.spmv.tuning import bands, candidates, divisions, scoreboard, search, solver, strategies, tuner
 from kernelbook.spmv.tuning.scoreboard import TUNED
 
 #: Small matrices with rows of hundreds or thousands of entries.
@@ -67,9 +67,11 @@ def _subject(families: list[str], *sizes: Any) -> Callable[[], Iterator[Any]]:
             search.MOST_BYTES,
             strategies.BATCH,
             strategies.CostModel(),
+            bands.BAND_PATIENCE,
         )
         for family in families:
             matrix = as_matrix(generate(family, 20_000), host=True)
+            yield divisions.divisions(matrix)
             for designs in candidates.ideas(matrix).values():
                 plan = Builder(matrix).plan(designs[0])
                 yield from (designs, plan.design, plan.nbytes, *(launch.kernel for launch in plan.launches))

@@ -43,7 +43,9 @@ class Notes:
             kind = name, _kind(arguments), _kind(tuple(keywords.values()))
             if kind not in self.calls:
                 self.calls[kind] = Call(name, _each_array(np.array, arguments), keywords)
-            return _each_array(self.watch, Call(name, arguments, keywords).run(np))
+            result = Call(name, arguments, keywords).run(np)
+            # Where NumPy gives a scalar, CuPy gives an array.
+            return _each_array(self.watch, np.array(result) if isinstance(result, np.generic) else result)
 
         return call
 
@@ -71,5 +73,5 @@ def _kind(value: Any) -> Hashable:
     if isinstance(value, list | tuple):
         return tuple(map(_kind, value))
     if isinstance(value, np.ndarray):
-        return value.dtype, value.ndim
+        return value.dtype, value.ndim, value.size > 0  # nothing is compiled for an empty array
     return value if isinstance(value, type | np.dtype) else type(value).__name__

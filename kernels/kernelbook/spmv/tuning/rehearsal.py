@@ -1,17 +1,25 @@
 """CuPy compiles each array operation when a machine first uses it. One by one, they outlast a search."""
 
-import functools
+import contextlib
+import importlib
+import logging
+import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
+from kernelbook.checks.worker import Worker
+from kernelbook.runtime import cache, gpu, nvrtc
 from kernelbook.spmv.building import Builder
 from kernelbook.spmv.design import Design
 from kernelbook.spmv.families import generate
-from kernelbook.spmv.matrix import using
 from kernelbook.spmv.reference import Reference
 from kernelbook.spmv.sources import VALUE_TYPES, as_matrix
-from kernelbook.spmv.tuning import candidates, divisions
+from kernelbook.spmv.tuning import candidates
 from kernelbook.spmv.tuning.noting import Call, Notes
 
+_MOST_PROCESSES = 8  # each takes a CUDA context
+_HANG_SECONDS = 120
 _DESIGNS = (
     Design.of("packed_bands", window=256, long_row=64, piece=100),
     Design.of("packed_bands", tile=2, diagonal=2),
@@ -24,6 +32,8 @@ _DESIGNS = (
     Design.of("equal_nonzeros"),
 )
 
+log = logging.getLogger("kernelbook.spmv")
+
 
 def operations() -> list[Call]:
     """The array operations of a search, found by taking its steps on a small matrix in NumPy."""
@@ -34,20 +44,39 @@ def operations() -> list[Call]:
         reference, builder = Reference(matrix), Builder(matrix)
         reference.wrong_rows(reference.x)
         candidates.ideas(matrix)
-        divisions.divisions(matrix)
         for design in _DESIGNS:
             builder.plan(design)
     return list(notes.calls.values())
 
 
-@functools.cache
-def compile_side_by_side() -> None:
-    """On the current GPU. NVRTC lets go of the interpreter's lock."""
+@contextlib.contextmanager
+def compiling_meanwhile() -> Iterator[None]:
+    """Fill CuPy's cache on disk, once for each machine, while the block runs."""
     import cupy
 
-    def run(call: Call, device: int = cupy.cuda.runtime.getDevice()) -> None:
-        with using(device):
-            call.run(cupy)
+    device = cupy.cuda.runtime.getDevice()
+    key = "rehearsal", cupy.__version__, nvrtc.version(), gpu.card().arch, os.environ.get("CUPY_CACHE_DIR")
+    with ThreadPoolExecutor(1) as background:
+        job = background.submit(cache.cached, key, lambda: _share_out(operations(), device))
+        yield
+    if error := job.exception():  # such as a card that takes one process at a time
+        log.warning("CuPy's kernels will be compiled one by one: %s", error)
 
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(run, operations()))
+
+def _share_out(calls: list[Call], device: int) -> bytes:
+    """Among processes, as NVRTC parses only one source at a time in each."""
+    waiting, count = iter(calls), min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)
+
+    def serve(_: int) -> None:
+        def run(cupy: Any, call: Call) -> None:
+            with cupy.cuda.Device(device):
+                call.run(cupy)
+
+        with contextlib.closing(Worker(lambda: importlib.import_module("cupy"))) as worker:
+            worker.start()
+            for call in waiting:
+                worker.call(run, call, timeout=_HANG_SECONDS)
+
+    with ThreadPoolExecutor(count) as threads:
+        list(threads.map(serve, range(count)))
+    return b"done"

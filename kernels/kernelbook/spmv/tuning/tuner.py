@@ -71,9 +71,10 @@ def tune(
             f"tune needs an NVIDIA GPU, its driver and CuPy ({gpu.INSTALL_HINT}). "
             'Without them, call kb.spmv.build(A, "packed_bands") or kb.spmv.load'
         )
-    from kernelbook.spmv.tuning import bands, rehearsal, search, strategies  # slow to import
+    from kernelbook.spmv.tuning import rehearsal  # slow to import, and the next are slower
 
-    rehearsal.compile_side_by_side()
+    with rehearsal.compiling_meanwhile():
+        from kernelbook.spmv.tuning import bands, search, strategies
     started = max(started, time.perf_counter() - seconds / 2)  # on few cores, it would leave no time at all
     matrix = as_matrix(A, dtype)
     if matrix.device == HOST:
