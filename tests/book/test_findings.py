@@ -12,7 +12,7 @@ from kernelbook.profiling import experiments as profiling
 from kernelbook.profiling.summary import summarise
 from kernelbook.spmv.benchmark import geometric_mean
 from kernelbook.spmv.experiments import speedups
-from kernelbook.spmv.tuning import scoreboard, search, strategies
+from kernelbook.spmv.tuning import divisions, scoreboard, search, strategies
 
 ROOT = Path(__file__).parents[2]
 
@@ -105,6 +105,9 @@ def spmv_tuner():
     yield "It does, so it is the default"
     assert curves["cost model"] < 1.01 * curves["cost model with history"]
     yield "adds under one per cent more"
+    winners = scoreboard.summary(rows("spmv_scoreboard")).winner
+    assert not winners.isin(divisions.NAMES).any()
+    yield "A design for each band wins on none"
     others = rows("spmv_scoreboard").query("size == 'large' and dtype == 'float64' and family != 'wide_lp'")
     yield f"Without that family it is {geometric_mean(scoreboard.summary(others)['speed-up']):.2f}"
     solves = rows("spmv_solving").query("driver == 'a CUDA graph'").set_index("contender").median_us

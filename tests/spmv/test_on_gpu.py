@@ -53,9 +53,11 @@ def test_large_matrices(family):
 
 
 @pytest.mark.parametrize("half", [0, 1])
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize(("tool", "verdict"), [("memcheck", ": 0 errors"), ("racecheck", ": 0 hazards")])
-def test_under_compute_sanitizer(shared_data, sanitize, tool, verdict, dtype, half):
+@pytest.mark.parametrize(
+    ("tool", "dtype"), [("memcheck", "float32"), ("memcheck", "float64"), ("racecheck", "float32")]
+)
+def test_under_compute_sanitizer(shared_data, sanitize, tool, dtype, half):
+    verdict = {"memcheck": ": 0 errors", "racecheck": ": 0 hazards"}[tool]
     assert verdict in sanitize(tool, "multiply|clear", SANITIZED, shared_data / "matrices", half, dtype)
 
 

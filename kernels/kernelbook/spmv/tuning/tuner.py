@@ -16,6 +16,7 @@ from kernelbook.spmv.templates import template_named
 from kernelbook.spmv.tuning import candidates
 
 PATIENCE = 40
+_MOST_FOR_STARTING = 0.6  # of the time limit. On few cores, compiling would otherwise leave none
 
 
 def tune(
@@ -34,7 +35,7 @@ def tune(
     Args:
         A: As for `build`.
         seconds: The time limit, counted from the call. One trial is always finished, however long it takes.
-            In the first call on a machine CuPy compiles its own kernels, which may use up half of it.
+            In the first call on a machine CuPy compiles its own kernels, which may use up 60% of it.
         templates: Names from `TEMPLATES` to keep to. By default, all that suit the matrix.
         deterministic: Keep to designs that give the same bits on every run.
         dtype: As for `build`.
@@ -75,7 +76,7 @@ def tune(
 
     with rehearsal.compiling_meanwhile():
         from kernelbook.spmv.tuning import bands, search, strategies
-    started = max(started, time.perf_counter() - seconds / 2)  # on few cores, it would leave no time at all
+    started = max(started, time.perf_counter() - _MOST_FOR_STARTING * seconds)
     matrix = as_matrix(A, dtype)
     if matrix.device == HOST:
         matrix = as_matrix(matrix.to_scipy())
