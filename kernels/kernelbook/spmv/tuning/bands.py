@@ -65,4 +65,4 @@ class SearchByBands(Search):
             return None
         design = search.best.plan.design
         ((template, parameters),) = design.choices
-        return Choice(template, parameters | {"sort_part": design.sort})
+        return Choice(template, parameters | {"sort_part": design.sort or parameters["sort_part"]})
