@@ -205,6 +205,15 @@ def test_a_band_with_no_sound_design_costs_only_its_division(by_bands):
     assert plan.trials.status.tolist() == ["timed", "timed", "failed", "failed"]
 
 
+def test_no_room_for_the_bands_does_not_lose_the_plan(by_bands, monkeypatch, caplog):
+    def refuse(*given):
+        raise MemoryError("no room")
+
+    monkeypatch.setattr("kernelbook.spmv.converting._band", refuse)
+    assert by_bands(Scripted(10, 11)).trials.time_us.tolist() == [10, 11]
+    assert "no room" in caplog.text
+
+
 @pytest.mark.parametrize(("seconds", "divided"), [(7, False), (8, True), (9, True)])
 def test_bands_are_searched_only_in_the_time_that_is_left(by_bands, seconds, divided):
     clock = Scripted()

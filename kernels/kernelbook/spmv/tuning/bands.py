@@ -30,10 +30,15 @@ class SearchByBands(Search):
         if reason == OUT_OF_TIME or self.best is None:
             return reason
         least_seconds = self.trials.seconds.min() - began  # what a search takes to finish one trial
-        for name, division in divisions(self._matrix).items():
-            if self._seconds_left < least_seconds * (len(division.row_cuts) + 2):
-                return OUT_OF_TIME
-            self._try_division(name, division, least_seconds)
+        if self._seconds_left < least_seconds:  # even looking for cuts takes a pass over the rows
+            return reason
+        try:
+            for name, division in divisions(self._matrix).items():
+                if self._seconds_left < least_seconds * (len(division.row_cuts) + 2):
+                    return OUT_OF_TIME
+                self._try_division(name, division, least_seconds)
+        except MemoryError as error:  # bands are copies, and the whole matrix already has a plan
+            log.warning("skipped the search by bands: %s", error)
         return reason
 
     def _try_division(self, name: str, division: Division, reserved_seconds: float) -> None:
