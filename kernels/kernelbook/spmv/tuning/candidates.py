@@ -23,7 +23,7 @@ Ideas = dict[str, list[Design]]
 #: An H100's. It sizes grids where there is no card to ask.
 MULTIPROCESSORS = 132
 _WHOLE = 2**30  # a piece that no row outgrows
-_LONG_ROW = 128
+LONG_ROW = 128
 #: Threads, blocks to an SM, and the sevenths of its shared memory that they take. The rest serves as L1.
 _PANEL_SHAPES = ((512, 2, 6), (768, 1, 7), (512, 2, 4), (1024, 1, 7), (256, 4, 6), (1024, 1, 5), (512, 1, 7))
 _SECTOR_BYTES = 32  # what a gather takes from L2
@@ -116,8 +116,8 @@ def _schedules(rows: Statistics, side: int, teams: bool, multiprocessors: int) -
         by_thread.append(by_thread[0] | {"rows_per_thread": 2})
     if longest > 32 and mean < 32:
         by_thread += [{"short_row": 8, "lanes": lanes} for lanes in (8, WARP)]
-    if longest > _LONG_ROW and mean < 32:
-        by_thread.append({"short_row": 8, "long_row": _LONG_ROW, "threads": 256})
+    if longest > LONG_ROW and mean < 32:
+        by_thread.append({"short_row": 8, "long_row": LONG_ROW, "threads": 256})
 
     too_few_rows = rows.rows / side < 512 * multiprocessors  # to fill the card with a thread for each
     lanes = dict.fromkeys(_lanes(mean) + (_lanes(2 * mean) if too_few_rows else []))
@@ -149,7 +149,7 @@ def _panels(matrix: Matrix, multiprocessors: int) -> Iterator[Idea]:
 def _upstream(matrix: Matrix, whole: dict[str, Any]) -> Iterator[Idea]:
     rows, unsplit = matrix.statistics, {name: [value] for name, value in whole.items()}
     yield "warp_per_row", _grid("warp_per_row", lanes=_lanes(rows.mean), threads=(256, 128), **unsplit)
-    if rows.mean >= _LONG_ROW / 2:
+    if rows.mean >= LONG_ROW / 2:
         yield "block_per_row", _grid("block_per_row", threads=(256, 64, 1024), **unsplit)
     yield "equal_nonzeros", _grid("equal_nonzeros", threads=(256, 128), per_thread=(8, 4, 16))
     if rows.longest >= 16 * WARP:
@@ -166,9 +166,9 @@ def _upstream(matrix: Matrix, whole: dict[str, Any]) -> Iterator[Idea]:
         yield name, _grid(name, block_nonzeros=(1024, 2048))
     if rows.mean >= WARP:
         yield "shared_warp_sums", _grid("shared_warp_sums", block_nonzeros=(1024, 2048))
-    if cuts := cuts_at_lengths(matrix, [_LONG_ROW]):
+    if cuts := cuts_at_lengths(matrix, [LONG_ROW]):
         for name in "warp_per_row", "block_per_row":
-            bands = [(name, whole), ("warp_slices", {"piece": _LONG_ROW})]
+            bands = [(name, whole), ("warp_slices", {"piece": LONG_ROW})]
             yield f"{name} above warp_slices", [Design.of(bands, sort=True, row_cuts=cuts)]
 
 

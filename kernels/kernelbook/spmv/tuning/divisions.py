@@ -3,17 +3,16 @@
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.tree import DecisionTreeRegressor
 
 from kernelbook.spmv import ragged
 from kernelbook.spmv.converting import cuts_at_lengths
 from kernelbook.spmv.matrix import Matrix
+from kernelbook.spmv.tuning.candidates import LONG_ROW
 
 IN_PLACE, BY_LENGTH = NAMES = "bands in place", "long rows apart"
 #: A band with less of the non-zeros cannot repay its launch.
 LEAST_SHARE = 0.1
 _MOST_BANDS = 4
-_LONG_ROW = 128
 _STRETCH = 96  # rows. A cut at a multiple of this splits no tile
 _MOST_STRETCHES = 2**14
 #: A cut must explain this much variance in log2 of a row's length: as much as halves that differ twofold.
@@ -33,13 +32,15 @@ def divisions(matrix: Matrix) -> dict[str, Division]:
     if cuts := _where_rows_change(matrix):
         found[IN_PLACE] = Division(False, cuts)
     lengths = matrix.lengths
-    if LEAST_SHARE <= ragged.total(lengths[lengths > _LONG_ROW]) / matrix.nonzeros <= 1 - LEAST_SHARE:
-        found[BY_LENGTH] = Division(True, cuts_at_lengths(matrix, [_LONG_ROW]))
+    if LEAST_SHARE <= ragged.total(lengths[lengths > LONG_ROW]) / matrix.nonzeros <= 1 - LEAST_SHARE:
+        found[BY_LENGTH] = Division(True, cuts_at_lengths(matrix, [LONG_ROW]))
     return found
 
 
 def _where_rows_change(matrix: Matrix) -> tuple[int, ...]:
     """A regression tree on position finds the steps in the rows' lengths, and in how far they reach."""
+    from sklearn.tree import DecisionTreeRegressor  # slow, and some importers want only the names
+
     height, lengths = matrix.shape[0], ragged.on_host(matrix.lengths)
     stretch = _STRETCH * ragged.ceil_div(height, _STRETCH * _MOST_STRETCHES)
     tops, ends = np.arange(0, height, stretch), (matrix.starts[:-1], matrix.starts[1:] - 1)

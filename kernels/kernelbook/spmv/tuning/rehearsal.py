@@ -13,6 +13,7 @@ from kernelbook.runtime import cache, gpu, nvrtc
 from kernelbook.spmv.building import Builder
 from kernelbook.spmv.design import Design
 from kernelbook.spmv.families import generate
+from kernelbook.spmv.matrix import using
 from kernelbook.spmv.reference import Reference
 from kernelbook.spmv.sources import VALUE_TYPES, as_matrix
 from kernelbook.spmv.tuning import candidates
@@ -68,15 +69,16 @@ def _share_out(calls: list[Call], device: int) -> bytes:
     waiting, count = iter(calls), min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)
 
     def serve(_: int) -> None:
-        def run(cupy: Any, call: Call) -> None:
-            with cupy.cuda.Device(device):
-                call.run(cupy)
-
         with contextlib.closing(Worker(lambda: importlib.import_module("cupy"))) as worker:
             worker.start()
             for call in waiting:
-                worker.call(run, call, timeout=_HANG_SECONDS)
+                worker.call(_run, call, device, timeout=_HANG_SECONDS)
 
     with ThreadPoolExecutor(count) as threads:
         list(threads.map(serve, range(count)))
     return b"done"
+
+
+def _run(cupy: Any, call: Call, device: int) -> None:
+    with using(device):
+        call.run(cupy)
