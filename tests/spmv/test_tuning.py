@@ -1,5 +1,6 @@
 """The tuner, driven by a stand-in clock. Its times are made up, and its products are real."""
 
+import contextlib
 import json
 import math
 import runpy
@@ -20,7 +21,16 @@ from kernelbook.spmv.design import Design
 from kernelbook.spmv.families import FAMILIES, generate
 from kernelbook.spmv.faulty import with_fault
 from kernelbook.spmv.reference import Reference
-from kernelbook.spmv.tuning import candidates, experiments, scoreboard, solver, strategies
+from kernelbook.spmv.tuning import (
+    bands,
+    candidates,
+    experiments,
+    rehearsal,
+    scoreboard,
+    solver,
+    strategies,
+    tuner,
+)
 from kernelbook.spmv.tuning.bands import SearchByBands
 from kernelbook.spmv.tuning.divisions import BY_LENGTH, IN_PLACE, divisions
 from kernelbook.spmv.tuning.search import Clock, Rules, Search
@@ -261,6 +271,15 @@ def test_ideas_follow_the_structure_and_not_the_values(family, codings, multipro
     assert candidates.ideas(as_matrix(A), multiprocessors=multiprocessors) == found
 
 
+@pytest.mark.parametrize(("dtype", "fewest_too_many"), [("float32", 80), ("float64", 40)])
+def test_panels_are_offered_until_their_copies_move_as_much_as_the_gathers(dtype, fewest_too_many):
+    matrix = as_matrix(sparse.csr_array(np.ones((10, 400), dtype)))  # 4,000 gathers of 32 bytes
+    for count in fewest_too_many - 1, fewest_too_many:
+        assert ("column panels" in candidates.ideas(matrix, multiprocessors=count)) == (
+            count < fewest_too_many
+        )
+
+
 def test_panels_are_not_offered_if_each_entry_would_need_its_own_atomic_add():
     assert "column panels" not in candidates.ideas(as_matrix(sparse.eye_array(200_000)), multiprocessors=1)
 
@@ -416,6 +435,19 @@ def test_conjugate_gradients_solve_the_diffusion_problem():
     b = np.random.default_rng(0).uniform(-1, 1, A.shape[0])
     x = solver.conjugate_gradients(lambda x, y: np.copyto(y, A @ x), b, experiments.ITERATIONS)
     np.testing.assert_allclose(A @ x, b, atol=1e-9)
+
+
+@pytest.mark.parametrize(("took", "counted"), [(0.4, 0.4), (6, 6), (17, 6)])
+def test_compiling_counts_against_the_limit_only_up_to_its_share(matrix, monkeypatch, took, counted):
+    monkeypatch.setattr(tuner, "time", SimpleNamespace(perf_counter=iter([0, took]).__next__))
+    monkeypatch.setattr(
+        tuner, "gpu", SimpleNamespace(available=lambda: True, card=lambda: SimpleNamespace(multiprocessors=1))
+    )
+    monkeypatch.setattr(rehearsal, "compiling_meanwhile", contextlib.nullcontext)
+    monkeypatch.setattr(
+        bands, "SearchByBands", lambda matrix, ideas_for, rules, clock: SimpleNamespace(run=lambda: rules)
+    )
+    assert took - tune(matrix, seconds=10).started == pytest.approx(counted)
 
 
 def test_the_cost_model_drives_a_real_search(search):
