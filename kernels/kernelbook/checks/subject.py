@@ -66,7 +66,7 @@ def attempt(
     try:
         return step(subject, case, blank), time.perf_counter() - start
     except KernelFault as error:
-        fault, detail = "race" if " race" in str(error) else "illegal access", str(error)
+        fault, detail = "race" if "shared-memory race:" in str(error) else "illegal access", str(error)
     except Exception as error:
         fault, detail = REFUSED if _deliberate(error, case) else RAISED, f"{type(error).__name__}: {error}"
     try:

@@ -1,1 +1,1 @@
-"""The fused sum: the public function, its CPU and GPU paths, and the ladder that leads to them."""
+"""The fused sum: its contract, its kernels for a GPU and the CPU, and its torch op."""

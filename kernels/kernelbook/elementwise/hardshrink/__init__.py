@@ -1,1 +1,1 @@
-"""Hardshrink: the public function, and the ladder of kernels that leads to it."""
+"""Hardshrink: its contract, its kernels for a GPU and the CPU, and its torch op."""

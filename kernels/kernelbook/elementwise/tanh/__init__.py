@@ -1,1 +1,1 @@
-"""Tanh: the public function, and the ways of computing it that the chapter sweeps and times."""
+"""Tanh: its contract, its kernels for a GPU and the CPU, and its torch op."""
