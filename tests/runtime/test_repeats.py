@@ -4,6 +4,8 @@ Each test makes calls that differ in one respect, twice over, so that a key that
 wrong launch.
 """
 
+import itertools
+import json
 import pickle
 import weakref
 
@@ -204,15 +206,53 @@ def test_a_launch_is_repeated_only_on_its_own_device(driver, call):
     assert [each.remembered for each in driver.launches] == [False] * 3
 
 
-def test_a_repeat_leaves_out_gradients_and_the_profiler_to_the_full_call(driver):
+def test_a_repeat_leaves_gradients_to_the_full_call(driver):
     x, out = driver.tensor(values(0)), driver.tensor(values(1))
     for call in kb.hardshrink, lambda x, out=None: kb.add_n([x, x], out=out):
         call(x)
         assert call(x, out=out) is out
         assert call(x.detach().requires_grad_()).requires_grad
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-            call(x)
-        assert any(event.name.startswith("kernelbook.") for event in profile.events())
+
+
+def profiled(work, tmp_path):
+    """What each of the library's ranges says of itself."""
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    with torch.profiler.profile(activities=activities, record_shapes=True) as profile:
+        work()
+    profile.export_chrome_trace(str(tmp_path / "trace.json"))
+    events = sorted(json.loads((tmp_path / "trace.json").read_text())["traceEvents"], key=lambda e: e["ts"])
+    ours = [event for event in events if event["name"].startswith("kernelbook.")]
+    assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in itertools.pairwise(ours)), "one was left open"
+    facts = "OP Type", "Input Shapes", "Input Data Types", "Output Shapes", "Output Data Types", "Input Dims"
+    return [tuple(event["args"][fact] for fact in facts) for event in ours]
+
+
+@pytest.mark.parametrize("library", ["tensor", "cupy", "numba"])
+def test_a_repeat_tells_the_profiler_what_the_full_call_does(driver, call, library, tmp_path):
+    hosts = [random_values(float16, shape) for shape in [(4, 75), (4, 75), (7, 9)]]
+    arrays = list(map(getattr(driver, library), hosts))
+    told = profiled(lambda: list(map(call, arrays)), tmp_path)
+    assert [each.remembered for each in driver.launches] == [False, True, True]
+    assert [each[3] for each in told] == ["4,75", "4,75", "7,9"]
+    assert told == profiled(lambda: list(map(call, hosts)), tmp_path)
+
+
+def test_repeated_rows_products_and_gradients_tell_the_profiler_too(driver, tmp_path):
+    A = generate("circuit", 3000, np.float64)
+    plan, x = driver.plan(A, "equal_nonzeros"), driver.tensor(np.ones(A.shape[1]))
+    rows = kb.Rows(driver.tensor(np.array([7, 1])), driver.tensor(random_values(float16, (2, 20))), 9)
+    weights, grad = driver.tensor(values(0)).requires_grad_(), driver.tensor(values(1))
+
+    def work():
+        plan(x)
+        kb.add_n([rows, rows])
+        torch.autograd.grad(kb.hardshrink(weights), weights, grad)
+
+    first = profiled(work, tmp_path)
+    driver.launches.clear()
+    assert profiled(work, tmp_path) == first
+    assert [each[0] for each in first] == ["SpMV", "AddN", "Hardshrink", "HardshrinkGrad"]
+    assert all(each.remembered for each in driver.launches)
 
 
 def test_a_result_that_lies_elsewhere_in_its_line_is_planned_again(driver, call, monkeypatch):

@@ -11,7 +11,7 @@ import torch
 
 from kernelbook.elementwise import geometry
 from kernelbook.elementwise.unary import Unary
-from kernelbook.runtime import operands
+from kernelbook.runtime import hook, operands
 from kernelbook.runtime.arrays import view
 from kernelbook.runtime.repeats import Repeats
 from kernelbook.runtime.torch_private import undisturbed
@@ -37,7 +37,8 @@ def gradient_of(function: Unary, schema: str, *defaults: Any) -> Callable[[Formu
 
     `defaults` is the function's option, if the formula takes none.
     """
-    repeats = Repeats()
+    name, repeats = f"{function.name}_gradient", Repeats()
+    announce = hook.announcer(name, f"{function.name.capitalize()}Grad", inputs=2)
 
     def on_gpu(grad: torch.Tensor, saved: torch.Tensor, *options: Any) -> torch.Tensor | None:
         if not undisturbed():
@@ -54,8 +55,9 @@ def gradient_of(function: Unary, schema: str, *defaults: Any) -> Callable[[Formu
         views = *inputs, inputs[0].empty()
         functor, state = function.functor(inputs[0].dtype, *options, *defaults)
         step, stretch = geometry.plan(geometry.Op(function.source, f"GradientOf<{functor}>", state), views)
-        step.run(views)
-        repeats.remember(options, [step], views, True, stretch)
+        with announce(*views):
+            step.run(views)
+        repeats.remember(options, announce, [step], views, True, stretch)
         return views[-1].array
 
     def decorate(formula: Formula) -> Formula:
@@ -65,8 +67,7 @@ def gradient_of(function: Unary, schema: str, *defaults: Any) -> Callable[[Formu
             result, promised = formula(grad, saved, *options), torch.empty_like(saved, device="meta")
             return result if result.stride() == promised.stride() else torch.empty_like(saved).copy_(result)
 
-        name = f"kernelbook::{function.name}_gradient"
-        op = torch.library.custom_op(name, laid_out, mutates_args=(), schema=schema)
+        op = torch.library.custom_op(f"kernelbook::{name}", laid_out, mutates_args=(), schema=schema)
         op.register_fake(lambda grad, saved, *options: torch.empty_like(saved))
 
         def gradient(grad: torch.Tensor, saved: torch.Tensor, *options: Any) -> torch.Tensor:

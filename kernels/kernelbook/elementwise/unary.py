@@ -30,6 +30,7 @@ class Unary(ABC):
 
     def __init__(self) -> None:
         self.repeats = Repeats()
+        self._announce = hook.announcer(self.name, self.name.capitalize(), inputs=1)
 
     @abstractmethod
     def functor(self, dtype: np.dtype, option: Any) -> tuple[str, np.unsignedinteger]:
@@ -60,13 +61,13 @@ class Unary(ABC):
         result = operands.output(out, (given,), ("x",))
         if not given.size:
             return result.array
-        with hook.announce(f"kernelbook.{self.name}", self.name.capitalize(), (given,), (result,)):
+        with self._announce(given, result):
             if given.device == HOST:
                 self._run_on_host(given, result, option)
             else:
                 step, stretch = self.plan(given, result, option)
                 step.run((given, result))
-                self.repeats.remember(option, [step], (given, result), out is None, stretch)
+                self.repeats.remember(option, self._announce, [step], (given, result), out is None, stretch)
         return result.array
 
     def plan(self, x: View, out: View, option: Any) -> tuple[Step, Stretch | None]:

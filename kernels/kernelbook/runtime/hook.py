@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from kernelbook.runtime import torch_private
@@ -21,7 +21,15 @@ class Shaped(Protocol):
     def dtype(self) -> Any: ...
 
 
+#: From the arrays of a call, of which the result is last, to what `announce` gives for it.
+Announcer = Callable[..., contextlib.AbstractContextManager[object]]
+
 listening = torch_private.is_profiling
+
+
+def announcer(name: str, op_type: str, inputs: int, stored: Sequence[Shaped] = ()) -> Announcer:
+    """For an op of the library's that reads `stored`, and then the first so many arrays of its call."""
+    return lambda *arrays: announce(f"kernelbook.{name}", op_type, (*stored, *arrays[:inputs]), arrays[-1:])
 
 
 def announce(

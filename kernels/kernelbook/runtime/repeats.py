@@ -1,11 +1,12 @@
 """Checking and planning cost more than a small launch, so a call like an earlier one skips them."""
 
+import functools
 import sys
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from kernelbook.runtime import likeness
+from kernelbook.runtime import hook, likeness
 from kernelbook.runtime.arrays import HOST, LINE_BYTES, NUMBA, TORCH, View
 from kernelbook.runtime.keeping import Keeper, lend
 from kernelbook.runtime.likeness import Layout
@@ -65,6 +66,7 @@ class Repeats(threading.local):
     def remember(
         self,
         option: Hashable,
+        announce: hook.Announcer,
         steps: Sequence[Step],
         views: Sequence[View],
         new: bool,
@@ -81,10 +83,11 @@ class Repeats(threading.local):
         if not repeatable(views) or tracked(*(each.array for each in views)):
             return
         key = option, len(views) + numbers, new, views[0].shape
-        self.keep(key, _repeat(steps, views, new, None, keeper, numbers, scratch))
+        repeat = functools.partial(_repeat, announce, steps, views, new, keeper, numbers, scratch)
+        self.keep(key, repeat(stretch=None))
         only_passed_over = self._sightings.get(key, 1) % _SIGHTINGS == 0
         if stretch and not only_passed_over and all(each.contiguous for each in views):
-            self.keep(key[:3], _repeat(steps, views, new, stretch, keeper, numbers, scratch))
+            self.keep(key[:3], repeat(stretch))
 
 
 def repeatable(views: Sequence[View]) -> bool:
@@ -97,13 +100,14 @@ def repeatable(views: Sequence[View]) -> bool:
 
 
 def _repeat(
+    announce: hook.Announcer,
     steps: Sequence[Step],
     views: Sequence[View],
     new: bool,
-    stretch: Stretch | None,
     keeper: Keeper | None,
     numbers: int,
     scratch: View | None,
+    stretch: Stretch | None,
 ) -> Repeat:
     script, result, last = Script(len(views) + numbers), views[-1], len(views) - 1
     if numbers:
@@ -131,8 +135,13 @@ def _repeat(
     if scratch:
         likeness.allocate(script, last + 1, scratch, "same")
         script.add("{lend}(a{i}, {device}, stream)", last + 1, lend=lend, device=result.device)
+    # Not a `with` block, which would cost several times as much while no profiler listens.
+    arrays = ", ".join(f"a{i}" for i in range(len(views)))
+    opening = "if heard := {listening}(): (told := {announce}(" + arrays + ")).__enter__()"
+    script.add(opening, listening=hook.listening, announce=announce)
     for step in steps:
         step.write(script, result.device, changing=bool(stretch))
+    script.add("if heard: told.__exit__(None, None, None)")
     if keeper:
         script.add("{queued}(a{i}, {device}, stream)", last, queued=keeper.queued, device=result.device)
     script.add("return a{i}", last)

@@ -43,10 +43,7 @@ def undisturbed() -> bool:
     torch = sys.modules.get("torch")
     if torch is None:
         return True
-    if torch.compiler.is_compiling():
-        return False
-    autograd = torch.autograd
-    return autograd.forward_ad._current_level < 0 and not autograd.profiler._is_profiler_enabled
+    return not torch.compiler.is_compiling() and torch.autograd.forward_ad._current_level < 0
 
 
 @functools.cache

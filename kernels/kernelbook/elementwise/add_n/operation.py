@@ -37,13 +37,14 @@ def checked(xs: Sequence[Any], out: Any, then: str | None, option: Hashable, kee
     result, activation = terms.output(out, inputs), ACTIVATIONS[then] if then else None
     if not result.size:
         return result.array
-    with hook.announce("kernelbook.add_n", "AddN", [term.values for term in inputs], (result,)):
+    announce, views = hook.announcer("add_n", "AddN", len(inputs)), device.arrays(inputs, result)
+    with announce(*views):
         if result.device == HOST:
             on_host().run(inputs, result, activation)
         else:
-            (step, stretch), views = device.plan(inputs, result, activation), device.arrays(inputs, result)
+            step, stretch = device.plan(inputs, result, activation)
             if device.run(step, views, keep_table):
-                REPEATS.remember(option, [step], views, out is None, stretch)
+                REPEATS.remember(option, announce, [step], views, out is None, stretch)
     return result.array
 
 

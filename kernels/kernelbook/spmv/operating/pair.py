@@ -64,11 +64,14 @@ class Pair:
         product = self.product(side)
         nbytes = product.nbytes if vectors.is_one(given) else product.matrix.nbytes
         read = SimpleNamespace(shape=(nbytes,), dtype=np.dtype(np.uint8))
-        with self._turns.mine, hook.announce("kernelbook.spmv", "SpMV", (read, given), (result,)):
+        announce = hook.announcer("spmv", "SpMV", inputs=1, stored=[read])
+        with self._turns.mine, announce(given, result):
             product = self._products[side]  # only now is it safe from an update
             if given.device == self.device:
                 steps, keeper, scratch = product.run(given, result, alpha, beta)
-                self._repeats.remember(side, steps, (given, result), out is None, None, keeper, 2, scratch)
+                self._repeats.remember(
+                    side, announce, steps, (given, result), out is None, None, keeper, 2, scratch
+                )
             else:
                 self._run_from_host(product, given, result, alpha, beta)
         return result.array
