@@ -21,13 +21,13 @@ VALUE_TYPES = (dtypes.float32, dtypes.float64)
 _MEMORY_FOR_A_ROW = 32
 
 
-class _Entries(NamedTuple):
+class Stored(NamedTuple):
     """Another library's arrays, unchecked and not ours to change."""
 
-    rows: Array  # CSR's row starts if `compressed`, or else each entry's row
-    columns: Array
-    values: Array
-    compressed: bool
+    form: str  # "csr", "csc" or "coo"
+    major: Any  # the starts of CSR or CSC, or the rows of COO
+    minor: Any
+    values: Any
 
 
 def as_matrix(A: Any, dtype: Any = None, *, host: bool = False) -> Matrix:
@@ -82,9 +82,9 @@ def _made(A: Any, dtype: Any, host: bool, admit: market.Admit) -> Matrix:
     dtype = _value_type(entries.values.dtype, dtype)
     if not host and entries.values.dtype.itemsize > 8:  # a GPU has no long double
         return as_matrix(as_matrix(A, dtype, host=True).to_scipy())
-    with using(view(entries.rows).device):
-        rows, columns, values = map(ragged.on_host if host else _on_gpu, entries[:3])
-        return _canonical(shape, _Entries(rows, columns, values, entries.compressed), dtype)
+    with using(view(entries.major).device):
+        placed = map(ragged.on_host if host else _on_gpu, entries[1:])
+        return _canonical(shape, Stored(entries.form, *placed), dtype)
 
 
 def _value_type(found: np.dtype, wanted: Any) -> np.dtype:
@@ -122,42 +122,65 @@ def _shape(A: Any) -> tuple[int, int]:
     return int(A.shape[0]), int(A.shape[1])
 
 
-def _entries(A: Any) -> _Entries:
+def stored(A: Any) -> Stored | None:
+    """A's own arrays, if it is a sparse matrix in one of the three forms."""
+    if isinstance(A, Matrix):
+        return Stored("csr", A.starts, A.columns, A.values)
     if _is_torch(A):
-        return _torch_entries(sys.modules["torch"], A)
-    if A.format == "csr":
-        return _Entries(A.indptr, A.indices, A.data, compressed=True)
-    if _is_cupy(A) and A.format == "dia":  # CuPy would drop its subnormals along with its zeros
-        A = A.get()
-    with using(view(A.data).device if _is_cupy(A) else HOST):
-        triplets = A.tocoo()
-    return _Entries(triplets.row, triplets.col, triplets.data, compressed=False)
+        return _stored_by_torch(sys.modules["torch"], A)
+    if not is_sparse(A) or A.ndim != 2:
+        return None
+    if A.format == "coo":
+        return Stored("coo", A.row, A.col, A.data)
+    return Stored(A.format, A.indptr, A.indices, A.data) if A.format in ("csr", "csc") else None
 
 
-def _torch_entries(torch: Any, A: Any) -> _Entries:
+def _stored_by_torch(torch: Any, A: Any) -> Stored | None:
     if A.requires_grad:
         raise ValueError("A requires a gradient, and a plan would give it none: pass A.detach()")
     if A.dense_dim():
         raise ValueError("A is a hybrid tensor, with a dense dimension: make both dimensions sparse")
-    compressed = A.layout is torch.sparse_csr
-    if compressed:
-        tensors = A.crow_indices(), A.col_indices(), A.values()
-    else:
-        triplets = A.to_sparse_coo()
-        tensors = *triplets._indices(), triplets._values()  # without the underscore, it must be coalesced
+    if A.ndim != 2:
+        return None
+    if A.layout is torch.sparse_coo:
+        rows, columns = A._indices()  # without the underscore, it must be coalesced
+        return Stored("coo", rows, columns, A._values())
+    if A.layout is torch.sparse_csc:
+        return Stored("csc", A.ccol_indices(), A.row_indices(), A.values())
+    if A.layout is torch.sparse_csr:
+        return Stored("csr", A.crow_indices(), A.col_indices(), A.values())
+    return None
+
+
+def _entries(A: Any) -> Stored:
+    """CSR or COO, in arrays of NumPy's or CuPy's."""
+    if not (found := stored(A)) or found.form == "csc":
+        return _entries(_as_coo(A))
+    if not _is_torch(A):
+        return found
     if A.is_cuda:
-        torch.cuda.current_stream(A.device).synchronize()  # CuPy reads them on a stream of its own
-    rows, columns, values = (as_cupy(each) if A.is_cuda else view(each, "A").numpy() for each in tensors)
-    return _Entries(rows, columns, values, compressed)
+        sys.modules["torch"].cuda.current_stream(A.device).synchronize()  # CuPy has a stream of its own
+    return Stored(
+        found.form, *(as_cupy(each) if A.is_cuda else view(each, "A").numpy() for each in found[1:])
+    )
+
+
+def _as_coo(A: Any) -> Any:
+    if _is_torch(A):
+        return A.to_sparse_coo()
+    if _is_cupy(A) and A.format == "dia":  # CuPy would drop its subnormals along with its zeros
+        A = A.get()
+    with using(view(A.data).device if _is_cupy(A) else HOST):
+        return A.tocoo()
 
 
 def _on_gpu(array: Array) -> Array:
     return to_device(array) if isinstance(array, np.ndarray) else array
 
 
-def _canonical(shape: tuple[int, int], entries: _Entries, dtype: np.dtype) -> Matrix:
-    rows, columns, values, compressed = entries
-    xp = ragged.module(columns)
+def _canonical(shape: tuple[int, int], entries: Stored, dtype: np.dtype) -> Matrix:
+    form, rows, columns, values = entries
+    xp, compressed = ragged.module(columns), form == "csr"
     if compressed:
         lengths = rows[1:] - rows[:-1]
         if lengths.size != shape[0] or rows[0] != 0 or ragged.some(lengths < 0) or rows[-1] > columns.size:
@@ -184,7 +207,7 @@ def _canonical(shape: tuple[int, int], entries: _Entries, dtype: np.dtype) -> Ma
         places = places[firsts]
         starts = _starts(places >> 32, shape[0])
     else:
-        starts = entries.rows.astype(np.int32) if compressed else _starts(entries.rows, shape[0])
+        starts = entries.major.astype(np.int32) if compressed else _starts(entries.major, shape[0])
         values = converted(values, dtype)
     places &= 2**32 - 1
     return Matrix(shape, starts, places.astype(np.int32), values)

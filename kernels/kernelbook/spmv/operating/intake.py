@@ -4,11 +4,9 @@ Checking and sorting a matrix cost hundreds of products. So an `Intake` remember
 one, and where its entries went. The next matrix with the same arrays needs one pass to compare them.
 """
 
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from kernelbook.runtime import dtypes
 from kernelbook.runtime.arrays import HOST, View, view
@@ -16,20 +14,11 @@ from kernelbook.runtime.transfer import as_cupy
 from kernelbook.spmv import ragged
 from kernelbook.spmv.matrix.csr import Matrix
 from kernelbook.spmv.matrix.patterns import Pattern
-from kernelbook.spmv.matrix.sources import VALUE_TYPES, as_matrix
+from kernelbook.spmv.matrix.sources import VALUE_TYPES, Stored, as_matrix, stored
 from kernelbook.spmv.operating.moving import Mover
 from kernelbook.spmv.ragged import Array
 
 _INDICES = (dtypes.int32, dtypes.int64)
-
-
-class _Raw(NamedTuple):
-    """Another library's arrays, unchecked. `major` holds the starts of CSR or CSC, or the rows of COO."""
-
-    form: str
-    major: View
-    minor: View
-    values: View
 
 
 class _Known(NamedTuple):
@@ -64,7 +53,7 @@ class Intake:
             self._last = _learnt(raw)
         return values
 
-    def _through(self, known: _Known, raw: _Raw) -> View | None:
+    def _through(self, known: _Known, raw: Stored) -> View | None:
         sizes = known.major.size, known.minor.size, self.matrix.nonzeros
         if (raw.form, raw.major.size, raw.minor.size, raw.values.size) != (known.form, *sizes):
             return None
@@ -76,18 +65,17 @@ class Intake:
             self._mover.take(raw.values, known.order, values)
         return values
 
-    def _raw(self, A: Any) -> _Raw | None:
-        """On the plan's device. None unless the kernels can read A's arrays, and its shape is the plan's."""
-        form, *arrays = _arrays(A)
-        if not arrays or tuple(A.shape) != self.matrix.shape:
+    def _raw(self, A: Any) -> Stored | None:
+        """Views on the plan's device. None unless the kernels can read them, and the shape is the plan's."""
+        if not (found := stored(A)) or tuple(A.shape) != self.matrix.shape:
             return None
         wanted = _INDICES, _INDICES, (*VALUE_TYPES, *_INDICES)
-        views = [view(array, "A") for array in arrays]
+        views = [view(array, "A") for array in found[1:]]
         if any(
             len(each.shape) != 1 or each.dtype not in types for each, types in zip(views, wanted, strict=True)
         ):
             return None
-        return _Raw(form, *map(self._here, views))
+        return Stored(found.form, *map(self._here, views))
 
     def _here(self, given: View) -> View:
         if given.device == self._csr.major.device and given.contiguous:
@@ -99,27 +87,7 @@ class Intake:
         return view(xp.ascontiguousarray(xp.asarray(array)))
 
 
-def _arrays(A: Any) -> tuple[Any, ...]:
-    """The name of A's form, and its three arrays if it has such."""
-    torch, cupy_sparse = sys.modules.get("torch"), sys.modules.get("cupyx.scipy.sparse")
-    if isinstance(A, Matrix):
-        return "csr", A.starts, A.columns, A.values
-    if scipy.sparse.issparse(A) or (cupy_sparse and cupy_sparse.issparse(A)):
-        if A.format in ("csr", "csc"):
-            return A.format, A.indptr, A.indices, A.data
-        if A.format == "coo":
-            return "coo", A.row, A.col, A.data
-    elif torch and isinstance(A, torch.Tensor) and A.ndim == 2 and not A.requires_grad:
-        if A.layout is torch.sparse_csr:
-            return "csr", A.crow_indices(), A.col_indices(), A.values()
-        if A.layout is torch.sparse_csc:
-            return "csc", A.ccol_indices(), A.row_indices(), A.values()
-        if A.layout is torch.sparse_coo and A.sparse_dim() == 2:
-            return "coo", *A._indices(), A._values()  # without the underscore, it must be coalesced
-    return ("",)
-
-
-def _learnt(raw: _Raw) -> _Known:
+def _learnt(raw: Stored) -> _Known:
     major, minor = (_computable(each).astype(np.int32) for each in (raw.major, raw.minor))
     outer = major if raw.form == "coo" else ragged.owners(major[1:] - major[:-1])
     places = ragged.pairs(minor, outer) if raw.form == "csc" else ragged.pairs(outer, minor)
