@@ -12,7 +12,7 @@ import numpy as np
 
 from kernelbook.checks import shipping
 from kernelbook.checks.cases import Case
-from kernelbook.checks.trial import Failure, Function
+from kernelbook.checks.trial import Failure, Function, caught
 from kernelbook.runtime import arguments, gpu
 from kernelbook.runtime.emulator import KernelFault
 from kernelbook.runtime.nvrtc import CompileError
@@ -66,7 +66,7 @@ def attempt(
     try:
         return step(subject, case, blank), time.perf_counter() - start
     except KernelFault as error:
-        fault, detail = "race" if "shared-memory race:" in str(error) else "illegal access", str(error)
+        return caught(error, case), 0
     except Exception as error:
         fault, detail = REFUSED if _deliberate(error, case) else RAISED, f"{type(error).__name__}: {error}"
     try:

@@ -41,6 +41,12 @@ class Failure:
         return f"{self.fault} [{self.check}: {self.case}]: {self.detail}"
 
 
+def caught(fault: KernelFault, case: Case) -> Failure:
+    """What the emulator stopped."""
+    kind = "race" if "shared-memory race:" in str(fault) else "illegal access"
+    return Failure(case.check, kind, str(case), str(fault))
+
+
 def first_failure(
     fn: Function, reference: Reference, cases: Iterable[Case], max_ulp: int = 0, place: Place = to_device
 ) -> Failure | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelbook.checks.cases import Case
-from kernelbook.checks.trial import Failure, Function, Reference, first_failure
+from kernelbook.checks.trial import Failure, Function, Reference, caught, first_failure
 from kernelbook.lessons.kit.exercise import expect
 from kernelbook.measure.timer import Contender
 from kernelbook.runtime import gpu
@@ -47,7 +47,7 @@ def check(run: Function, reference: Reference, cases: Iterable[Case], max_ulp: i
                 if failure := first_failure(run, reference, [case], max_ulp, place):
                     return failure
             except KernelFault as fault:
-                return Failure(case.check, "illegal access", str(case), str(fault))
+                return caught(fault, case)
     return None
 
 
