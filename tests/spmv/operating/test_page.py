@@ -14,8 +14,5 @@ def test_the_examples_run():
     exec("\n".join(examples), {})
 
 
-def test_the_table_is_the_records():
-    recorded = experiments.PLANS.recorded()
-    assert recorded.record.hardware in PAGE
-    table = experiments.table(recorded.rows)
-    assert table in PAGE, f"the page should have\n{table}"
+def test_it_names_the_card_of_its_table():
+    assert experiments.PLANS.recorded().record.hardware in PAGE

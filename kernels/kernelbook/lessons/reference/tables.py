@@ -11,6 +11,7 @@ import scipy.sparse
 
 from kernelbook.checks import cases, inspection, shaped, signature
 from kernelbook.lessons.kit import cells
+from kernelbook.lessons.spmv_plans import experiments as plans
 from kernelbook.lessons.spmv_tuner import board
 from kernelbook.lessons.spmv_tuner import experiments as spmv
 from kernelbook.measure import timer
@@ -63,6 +64,10 @@ def spmv_scoreboard() -> Table:
         yield from table.itertuples(index=False, name=None)
 
 
+def spmv_plans() -> Table:
+    return plans.table(plans.PLANS.recorded().rows)
+
+
 def _templates(names: list[str]) -> str:
     """Upstream's go by their numbers, as in "T4, T6 to T8"."""
     if len(names) == len(CATALOGUE):
@@ -110,6 +115,7 @@ _TABLES: tuple[Callable[..., Table], ...] = (
     arguments,
     spmv_parameters,
     spmv_scoreboard,
+    spmv_plans,
     timer_settings,
     emulator_limits,
     audit_sizes,

@@ -103,14 +103,13 @@ def _subject() -> Iterator[Any]:
 PLANS = Experiment("spmv_plans", "spmv_plans", _run, _subject, runs="record")
 
 
-def table(rows: pd.DataFrame) -> str:
-    """In Markdown, with float32 / float64 in each cell: gains over CuPy, and then updates in products."""
+def table(rows: pd.DataFrame) -> Iterator[tuple[str, ...]]:
+    """Its headings and its lines, with float32 / float64 in each cell."""
     by, updating = ["family", "task", "dtype"], rows.task.isin(UPDATES)
     figures = pd.concat(
         [time_ratio(rows[~updating], "CuPy", "plan", by), time_ratio(rows[updating], "update", "product", by)]
     ).sort_index()
-    lines = [["matrix", *_HEADINGS.values()], [":--", *["--:"] * len(_HEADINGS)]]
+    yield "matrix", *_HEADINGS.values()
     for family in FAMILIES:
         cells = (" / ".join(f"{each:.1f}" for each in figures[family, task]) for task in _HEADINGS)
-        lines.append([f"`{family}`", *cells])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        yield f"`{family}`", *cells

@@ -1,4 +1,4 @@
-"""The large matrices that the three SpMV chapters measure on.
+"""The large matrices that the SpMV chapters measure on.
 
 Making one takes longer than racing on it, so they are made side by side, and before any clock starts.
 """

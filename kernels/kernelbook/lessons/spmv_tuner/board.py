@@ -1,7 +1,6 @@
 """The scoreboard's rows, and the tables that are made of them."""
 
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 
@@ -10,7 +9,7 @@ from kernelbook.measure.timer import Row
 from kernelbook.spmv.plan import Plan
 from kernelbook.spmv.race import rival
 from kernelbook.spmv.race.benchmark import geometric_mean
-from kernelbook.spmv.race.scoreboard import TUNED
+from kernelbook.spmv.race.scoreboard import TUNED, products_to_repay, share_of_roof
 
 CHOSEN, DETERMINISTIC = "by rules", "deterministic"
 PRECISIONS = {"fp32": "float32", "fp64": "float64"}
@@ -55,22 +54,18 @@ def races(rows: pd.DataFrame) -> pd.DataFrame:
     )
     time, rival_us = tuned.median_us, best.median_us.reindex(tuned.index)
     by_rules = chosen.median_us.reindex(tuned.index)
-
-    def repaid(seconds: Any, saved_us: Any) -> Any:
-        return (1e6 * seconds / saved_us.where(saved_us > 0)).fillna(float("inf"))
-
     columns = {
         "non-zeros": tuned.nonzeros,
         "winner": tuned.layout,
         "rival": best.contender.reindex(tuned.index).str.removeprefix(f"{rival.PREFIX} "),
         "µs": time,
         "speed-up": rival_us / time,
-        "share of roof": tuned.roof_share * tuned.moved_bytes / tuned["bytes"],
+        "share of roof": share_of_roof(tuned),
         "by rules": rival_us / by_rules,
         "rules over tuned": time / by_rules,
         "deterministic": rival_us / steady.median_us.reindex(tuned.index).fillna(time),
-        "rules repaid": repaid(chosen.planning_s.reindex(tuned.index), rival_us - by_rules),
-        "search repaid": repaid(tuned.tuning_s, by_rules - time),
+        "rules repaid": products_to_repay(chosen.planning_s.reindex(tuned.index), rival_us - by_rules),
+        "search repaid": products_to_repay(tuned.tuning_s, by_rules - time),
     }
     return pd.DataFrame(columns).reset_index()
 

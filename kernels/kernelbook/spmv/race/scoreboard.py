@@ -34,12 +34,21 @@ def raced(matrix: Matrix, plan: Plan, search: Row, **labels: Any) -> list[Row]:
     return [row | search if row["contender"] == TUNED else row for row in rows]
 
 
+def share_of_roof(tuned: pd.DataFrame) -> pd.Series:
+    """It counts the bytes that the plan moves, and not CSR's."""
+    return tuned.roof_share * tuned.moved_bytes / tuned["bytes"]
+
+
+def products_to_repay(seconds: pd.Series, saved_us: pd.Series) -> pd.Series:
+    """Infinite where nothing is saved."""
+    return (1e6 * seconds / saved_us.where(saved_us > 0)).fillna(np.inf)
+
+
 def summary(rows: pd.DataFrame) -> pd.DataFrame:
-    """A line for each race. The share of the roof counts the bytes that the plan moves, not CSR's."""
+    """A line for each race."""
     scored = with_best_rival(rows)
     ours = scored[scored.contender == TUNED]
-    saved_us = ours.median_us * (ours.speedup - 1)
-    repaid = (1e6 * ours.tuning_s / saved_us).where(saved_us > 0)
+    repaid = products_to_repay(ours.tuning_s, ours.median_us * (ours.speedup - 1))
     return pd.DataFrame(
         {
             "matrix": ours.family,
@@ -49,9 +58,9 @@ def summary(rows: pd.DataFrame) -> pd.DataFrame:
             "tuned, us": ours.median_us,
             "cuSPARSE, us": ours.median_us * ours.speedup,
             "speed-up": ours.speedup,
-            "share of roof": ours.roof_share * ours.moved_bytes / ours["bytes"],
+            "share of roof": share_of_roof(ours),
             "tuning, s": ours.tuning_s,
-            "products to repay": repaid.map(lambda count: "never" if np.isnan(count) else f"{count:,.0f}"),
+            "products to repay": repaid.map(lambda count: "never" if np.isinf(count) else f"{count:,.0f}"),
         }
     )
 
