@@ -21,10 +21,10 @@ book: $(SETUP)
 	$(PYTHON) -c 'from jupyter_book.cli.main import main; main()' build . --warningiserror --keep-going
 	@echo "The book starts at _build/html/index.html"
 
-# The chapters go one at a time, as each may take most of a card.
+# The chapters and the timer's tests go one at a time, as each needs the card to itself.
 test: $(SETUP)
-	$(PYTHON) -m pytest --numprocesses=$(JOBS) --dist=worksteal tests kernels
-	$(PYTHON) -m pytest --nbval chapters
+	$(PYTHON) -m pytest --numprocesses=$(JOBS) --dist=worksteal --ignore=tests/measure tests kernels
+	$(PYTHON) -m pytest --nbval chapters tests/measure
 
 # As a reader would, in new environments of each of PYTHONS. It downloads gigabytes.
 test-installs: $(SETUP)

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -87,6 +89,32 @@ def test_a_call_that_cannot_be_timed_on_the_card_costs_the_others_nothing():
     assert "waits" in result["item"].note
     assert "stream" in result["host"].note
     assert "stream" in result["other"].note
+
+
+BUSY = """
+import cupy
+x = cupy.ones(2**26)
+for turn in range(10**6):
+    x *= 1
+    if turn == 100:
+        print(flush=True)
+"""
+
+
+@pytest.mark.gpu
+def test_another_programs_turns_on_the_card_are_not_put_down_to_the_call():
+    import torch
+
+    x = torch.randn(2**20, device="cuda")
+    with subprocess.Popen([sys.executable, "-c", BUSY], stdout=subprocess.PIPE) as other:
+        try:
+            assert other.stdout.readline()
+            shared = kb.benchmark({"neg": x.neg_})["neg"]
+        finally:
+            other.kill()
+    assert (shared.cold, shared.warm) == (None, None)
+    assert "another program" in shared.note
+    assert kb.benchmark({"neg": x.neg_})["neg"].cold
 
 
 def test_the_emulator_is_never_timed():

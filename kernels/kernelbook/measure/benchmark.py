@@ -20,6 +20,7 @@ from kernelbook.runtime.text import code_span, markdown_table
 _LOOP_US = 5000  # a sample of Python's time
 _SHORTEST_KERNEL_US = 0.4  # no card starts them faster
 _UNEXPLAINED_US = 100  # what synchronising may add to a single call
+_SHARED_US = 500  # for an empty kernel to finish. Each busy program takes the GPU for 2,000 at a time
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,8 @@ def benchmark(calls: Mapping[str, Callable[[], object]], nbytes: int | None = No
     """Time calls side by side: on the GPU, cold and warm and with no launch gaps, and in Python.
 
     Each is called some hundreds of times. Its GPU work must go on the current stream, torch's or CuPy's. A
-    call that waits for the GPU has only Python's time, and so has every call on a machine with no GPU.
+    call that waits for the GPU has only Python's time. So has every call if there is no GPU, or if another
+    program is keeping it busy.
 
     Args:
         calls: Functions of no arguments, by name.
@@ -135,6 +137,9 @@ def _python_times(calls: Mapping[str, Call]) -> tuple[dict[str, Timing], dict[st
 
 def _on_gpu(calls: Mapping[str, Call], nbytes: int | None) -> dict[str, Entry]:
     python, finished = _python_times(calls)
+    if _is_shared():
+        note = "takes turns on the GPU with another program, so its device time cannot be told"
+        return {name: Entry(python[name], note=note) for name in calls}
     evicting, idle = timer.Evicting(), timer.Batch("nothing", [lambda: None])
     events_us = min(idle() for _ in range(3)) * idle.count
     samplers: dict[Any, Callable[[], float]] = {}
@@ -159,6 +164,14 @@ def _on_gpu(calls: Mapping[str, Call], nbytes: int | None) -> dict[str, Entry]:
         )
         for name in calls
     }
+
+
+def _is_shared() -> bool:
+    import cupy
+
+    gate = timer.GATE.on(cupy.cuda.runtime.getDevice())
+    empty = functools.partial(gate.launch, (1,), (1,), (0,), cupy.cuda.get_current_stream().ptr)
+    return min(timer.loop_us(empty, 1, wait=True) for _ in range(5)) > _SHARED_US
 
 
 def _roof_sampler(evicting: timer.Evicting, nbytes: int) -> Callable[[], float]:

@@ -70,7 +70,8 @@ def _timers() -> Iterator[Row]:
 
     def both(name: str, call: Call) -> Row:
         entry = benchmark({name: call})[name]
-        ours = {f"{side}_us": getattr(entry, side).median_us for side in ("cold", "warm", "python")}
+        sides = {"cold_us": entry.cold, "warm_us": entry.warm, "python_us": entry.python}
+        ours = {column: timing and timing.median_us for column, timing in sides.items()}
         return {"contender": name, **ours, "do_bench_us": 1000 * do_bench(call, return_mode="median")}
 
     for count in _large(), 2**22, 2**10:
