@@ -356,6 +356,7 @@ def test_repeated_calls_keep_their_thresholds_and_their_threads_apart():
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_many_threads_give_what_one_gives(name, op, place, dtype, monkeypatch):
     monkeypatch.setattr(threads, "team", lambda *_: 3)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 7)
     reference = {"hardshrink": hardshrink_reference, "tanh": tanh_reference}[name]
     values = random_values(dtype, (3, 2**16 + 5))
     x = place(values.copy())

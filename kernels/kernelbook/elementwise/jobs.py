@@ -1,6 +1,6 @@
-"""Compiled CPU work on contiguous arrays, of which any number of threads take chunks until none is left.
+"""Compiled CPU work on contiguous arrays, for one thread or for all of torch's.
 
-A kernel is a Numba function of one integer: the address of the job's words.
+A kernel is a Numba function of one integer, as OpenMP wants it: the address of the job's words.
 """
 
 import array
@@ -15,25 +15,21 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from kernelbook.elementwise import threads
-from kernelbook.runtime import torch_private
+from kernelbook.runtime.torch_private import OpenMP
 
-_NEXT, _SIZE, _CHUNK, _X, _OUT, _FIRST_OPTION = range(6)
+_THREAD_NUMBER, _TEAM_SIZE, _SIZE, _X, _OUT, _FIRST_OPTION = range(6)
 
 
 def run(
-    kernel: Any, options: tuple[int, ...], x: int, out: int, size: int, team: int = 1, torchs: bool = False
+    kernel: Any, options: tuple[int, ...], x: int, out: int, size: int, team: OpenMP | None = None
 ) -> None:
-    """On a `team` of threads: with `torchs`, torch's own, which are awake and would otherwise compete."""
-    # One chunk each: threads that take turns along a new array queue for the same page tables.
-    words = array.array("q", (0, size, -(-size // team), x, out, *options))
+    questions = (team.thread_number, team.team_size) if team else (0, 0)
+    words = array.array("q", (*questions, size, x, out, *options))
     job = words.buffer_info()[0]
-    if team <= 1:
-        kernel(job)
-    elif torchs and not threads.forked and (parallel := torch_private.openmp_parallel()):
-        parallel(_address(kernel), job, team, 0)
+    if team:
+        team.run(_address(kernel), job)
     else:
-        threads.in_threads(lambda start, stop: kernel(job), team, team)
+        kernel(job)
 
 
 @functools.cache
@@ -53,13 +49,23 @@ def pointer(typing_context: Any, address: Any) -> Any:
 
 
 @intrinsic
-def _fetch_and_add(typing_context: Any, address: Any, amount: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.atomic_rmw(
-            "add", builder.inttoptr(args[0], ir.IntType(64).as_pointer()), args[1], "monotonic"
-        )
+def use_widest_vectors(typing_context: Any) -> Any:
+    """For the loops of the calling function. On Intel's cores, LLVM would stop at 256 bits of the 512."""
 
-    return types.int64(types.int64, types.int64), generate
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.function.attributes.update(['"prefer-vector-width"="512"'])  # `add` knows no such attribute
+
+    return types.void(), generate
+
+
+@intrinsic
+def _ask(typing_context: Any, address: Any) -> Any:
+    """Call the C function `int f(void)` at an address."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.call(builder.inttoptr(args[0], ir.FunctionType(ir.IntType(32), []).as_pointer()), [])
+
+    return types.int32(types.int64), generate
 
 
 @numba.njit(inline="always")
@@ -68,10 +74,16 @@ def option(job: int, number: int) -> int:
 
 
 @numba.njit(inline="always")
-def claim(job: int, dtype: Any) -> tuple[Any, Any]:
-    """The next chunk of the input and of the output. They are empty at the end."""
+def share(job: int, dtype: Any) -> tuple[Any, Any]:
+    """This thread's part of the input and of the output.
+
+    It is the part that torch gives the same thread, whose cache may hold it from the op before.
+    """
     words = numba.carray(pointer(job), _FIRST_OPTION, numba.int64)
-    start = _fetch_and_add(job + 8 * _NEXT, words[_CHUNK])
     x = numba.carray(pointer(words[_X]), words[_SIZE], dtype)
     out = numba.carray(pointer(words[_OUT]), words[_SIZE], dtype)
-    return x[start : start + words[_CHUNK]], out[start : start + words[_CHUNK]]
+    if not words[_TEAM_SIZE]:
+        return x, out
+    length = -(-x.size // _ask(words[_TEAM_SIZE]))
+    start = length * _ask(words[_THREAD_NUMBER])
+    return x[start : start + length], out[start : start + length]

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from kernelbook.runtime import torch_private
+
 _BYTES_A_THREAD = 2**22  # with less to move, waking a thread costs what it saves
+_BYTES_FOR_TORCHS = 2**19  # its threads are awake, and start within microseconds
 BLOCK = 2**15  # elements, few enough to stay in cache
 
-#: Whether this process is a fork, in which OpenMP would wait for threads that were left behind.
-forked: list[bool] = []
-os.register_at_fork(after_in_child=lambda: forked.append(True))
+_FIRST_PROCESS = os.getpid()
 
 
 def blocks(
@@ -42,6 +43,11 @@ def team(traffic: int, torchs: bool = False) -> int:
     return min(
         traffic // _BYTES_A_THREAD, sys.modules["torch"].get_num_threads() if torchs else _most_threads()
     )
+
+
+def torchs_team(traffic: int) -> torch_private.OpenMP | None:
+    """If so many bytes are worth it. In a fork it would wait for threads that were left behind."""
+    return torch_private.openmp() if traffic >= _BYTES_FOR_TORCHS and os.getpid() == _FIRST_PROCESS else None
 
 
 def in_threads(work: Callable[[int, int], None], size: int, threads: int) -> None:

@@ -87,16 +87,20 @@ class Unary(ABC):
 
     def _run_on_host(self, x: View, out: View, option: Any) -> None:
         size, itemsize = x.size, x.dtype.itemsize
-        team = threads.team(2 * size * itemsize * self.effort, x.kind is TORCH)
+        traffic = 2 * size * itemsize * self.effort
         dense = geometry.is_dense(operands.merged_axes((out, x)), itemsize)
-        if dense and not (x.pointer | out.pointer) % itemsize and (job := self._job(x.dtype, size, option)):
-            return _jobs().run(*job, x.pointer, out.pointer, size, team, x.kind is TORCH)
+        job = self._job(x.dtype, size, option) if dense and not (x.pointer | out.pointer) % itemsize else None
+        if job and x.kind is TORCH and (team := threads.torchs_team(traffic)):
+            return _jobs().run(*job, x.pointer, out.pointer, size, team)
 
         def share(start: int, stop: int) -> None:
+            if job:
+                skipped = start * itemsize
+                return _jobs().run(*job, x.pointer + skipped, out.pointer + skipped, stop - start)
             for _, (block, out_block) in threads.blocks([x.numpy(), out.numpy()], start, stop, "K"):
                 self.on_block(block, out_block, option)
 
-        threads.in_threads(share, size, team)
+        threads.in_threads(share, size, threads.team(traffic, x.kind is TORCH))
 
 
 @functools.cache

@@ -46,16 +46,26 @@ def undisturbed() -> bool:
     return not torch.compiler.is_compiling() and torch.autograd.forward_ad._current_level < 0
 
 
-@functools.cache
-def openmp_parallel() -> Any:
-    """`(function, argument, threads, 0)` runs a C function on torch's threads. None without OpenMP."""
-    parallel = getattr(ctypes.CDLL(sys.modules["torch"]._C.__file__), "GOMP_parallel", None)
-    if parallel:
-        parallel.argtypes, parallel.restype = (
-            [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint],
-            None,
+class OpenMP:
+    """torch's own threads. `thread_number` and `team_size` are addresses of C functions for them to call."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._parallel = library.GOMP_parallel
+        self._parallel.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+        self.thread_number, self.team_size = (
+            ctypes.cast(function, ctypes.c_void_p).value or 0
+            for function in (library.omp_get_thread_num, library.omp_get_num_threads)
         )
-    return parallel
+
+    def run(self, function: Any, argument: int) -> None:
+        """On all of them: for a smaller team OpenMP ends the rest, and torch's next op starts them again."""
+        self._parallel(function, argument, sys.modules["torch"].get_num_threads(), 0)
+
+
+@functools.cache
+def openmp() -> OpenMP | None:
+    library = ctypes.CDLL(sys.modules["torch"]._C.__file__)
+    return OpenMP(library) if hasattr(library, "GOMP_parallel") else None
 
 
 def in_forward_mode(torch: Any) -> bool:

@@ -16,14 +16,13 @@ def _shrink(x: Any, out: Any, largest_zeroed: Any) -> None:
 
 
 @numba.njit
-def _chunks(job: int, signed: Any) -> None:
-    x, out = jobs.claim(job, signed)
-    while x.size:
-        if x.ctypes.data == out.ctypes.data:  # LLVM vectorises for arrays that are apart, or known to be one
-            _shrink(out, out, jobs.option(job, 1))
-        else:
-            _shrink(x, out, jobs.option(job, 1))
-        x, out = jobs.claim(job, signed)
+def _shrink_share(job: int, signed: Any) -> None:
+    jobs.use_widest_vectors()
+    x, out = jobs.share(job, signed)
+    if x.ctypes.data == out.ctypes.data:  # LLVM vectorises for arrays that are apart, or known to be one
+        _shrink(out, out, jobs.option(job, 1))
+    else:
+        _shrink(x, out, jobs.option(job, 1))
 
 
 @host_cache.cached(jobs)
@@ -31,8 +30,8 @@ def _chunks(job: int, signed: Any) -> None:
 def shrink(job: int) -> None:
     """Its options are the size of an element, and the bits of the largest magnitude that becomes zero."""
     if jobs.option(job, 0) == 2:
-        _chunks(job, np.int16)
+        _shrink_share(job, np.int16)
     elif jobs.option(job, 0) == 4:
-        _chunks(job, np.int32)
+        _shrink_share(job, np.int32)
     else:
-        _chunks(job, np.int64)
+        _shrink_share(job, np.int64)

@@ -20,25 +20,22 @@ _STEP = 256
 def look_up(job: int) -> None:
     """Its option is the address of the table."""
     table = numba.carray(jobs.pointer(jobs.option(job, 0)), 2**16, np.uint16)
-    x, out = jobs.claim(job, np.uint16)
-    while x.size:
-        for i in range(np.uint64(x.size)):
-            out[i] = table[x[i]]
-        x, out = jobs.claim(job, np.uint16)
+    x, out = jobs.share(job, np.uint16)
+    for i in range(np.uint64(x.size)):
+        out[i] = table[x[i]]
 
 
 @host_cache.cached(jobs)
 @numba.njit(nogil=True)
 def tanh32(job: int) -> None:
-    x, out = jobs.claim(job, np.float32)
-    while x.size:
-        _tanh32(x, out)
-        x, out = jobs.claim(job, np.float32)
+    x, out = jobs.share(job, np.float32)
+    _tanh32(x, out)
 
 
 @numba.njit(error_model="numpy", fastmath={"contract"})
 def _tanh32(x: Any, out: Any) -> None:
     """t / (t + 2) with t = expm1(2|x|). For every float32 it rounds as float64's tanh does."""
+    jobs.use_widest_vectors()
     grown = np.empty(_STEP)  # a second loop lets the divisions overlap, and `out` be `x`
     for first in range(0, x.size, _STEP):
         part, result = x[first : first + _STEP], out[first : first + _STEP]
