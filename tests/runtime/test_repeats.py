@@ -98,6 +98,14 @@ def test_a_shape_that_keeps_coming_gets_a_repeat_of_its_own(driver):
     assert sum(not each.remembered for each in driver.launches) == 2
 
 
+def test_shapes_that_never_come_again_do_not_push_out_those_that_do(driver, monkeypatch):
+    monkeypatch.setattr(driver, "execute", lambda *_: None)
+    x = driver.tensor(np.zeros((2, 2048), float16))
+    for width in 8, *range(9, 1100), 8, 1500, 1500, 1500:
+        kb.hardshrink(x[:, :width])
+    assert [each.remembered for each in driver.launches[-4:]] == [True, False, False, True]
+
+
 def test_a_parameter_is_repeated_only_while_gradients_are_off(driver, call):
     x = torch.nn.Parameter(driver.tensor(values(0)))
     with torch.no_grad():

@@ -22,6 +22,7 @@ Stretch = Callable[[int, Sequence[int]], tuple[int, dict[str, int]] | None]
 
 _MOST_KEYS, _MOST_FOR_A_KEY = 1024, 16
 _SIGHTINGS = 16  # of one shape, before it is worth a repeat of its own
+_FEW_KEYS = 64  # past these, shapes may never come again, and writing a repeat doubles a call's time
 
 
 class Repeats(threading.local):
@@ -52,13 +53,11 @@ class Repeats(threading.local):
         for repeat in alike:
             if (result := repeat(arrays)) is not None:
                 return result
-        if not (stretchy := self.known.get(key[:3])):
-            return None
         seen = self._sightings
         if len(seen) >= _MOST_KEYS:
             seen.clear()
         seen[key] = sightings = seen.get(key, 0) + 1
-        for repeat in stretchy:
+        for repeat in self.known.get(key[:3], ()):
             if sightings % _SIGHTINGS and (result := repeat(arrays)) is not None:
                 return result
         return None
@@ -84,8 +83,10 @@ class Repeats(threading.local):
             return
         key = option, len(views) + numbers, new, views[0].shape
         repeat = functools.partial(_repeat, announce, steps, views, new, keeper, numbers, scratch)
-        self.keep(key, repeat(stretch=None))
-        only_passed_over = self._sightings.get(key, 1) % _SIGHTINGS == 0
+        sightings = self._sightings.get(key, 1)
+        if sightings > 1 or len(self.known) < _FEW_KEYS:
+            self.keep(key, repeat(stretch=None))
+        only_passed_over = sightings % _SIGHTINGS == 0
         if stretch and not only_passed_over and all(each.contiguous for each in views):
             self.keep(key[:3], repeat(stretch))
 
