@@ -5,13 +5,38 @@ document.addEventListener("DOMContentLoaded", () => {
   const WORD = /[\p{L}\p{N}_]+/gu;
   const stemmer = new Stemmer();
   const wordsOf = (text) => text.toLowerCase().match(WORD) ?? [];
+  const spaced = (text) => ` ${wordsOf(text).map((word) => stemmer.stemWord(word)).join(" ")} `;
 
   function passQueryToResults() {
+    const query = new URLSearchParams(location.search).get("q");
     for (const link of document.querySelectorAll("ul.search a:not([href*='highlight='])")) {
       const address = new URL(link.href);
-      address.searchParams.set("highlight", new URLSearchParams(location.search).get("q"));
+      // A site that is opened as files cannot fetch, and keeps Sphinx's order.
+      if (wordsOf(query).length > 1) promoteIfExact(link, query).catch(() => {});
+      address.searchParams.set("highlight", query);
       link.href = address;
     }
+  }
+
+  // The index knows only words, so the page that quotes a pasted error could come last.
+  async function promoteIfExact(link, query) {
+    const text = Search.htmlToText(await (await fetch(link.href)).text(), link.hash);
+    if (!spaced(text).includes(spaced(query))) return;
+    const item = link.closest("li");
+    const isBehind = (other) => !other.dataset.exact || +other.firstChild.dataset.score < +link.dataset.score;
+    const first = [...item.parentElement.children].find(isBehind);
+    item.dataset.exact = true;
+    if (first !== item) first.before(item);
+  }
+
+  // The theme hides a table of contents at the top of each page, for print, which a summary would quote.
+  function summariseArticlesOnly() {
+    const toText = Search.htmlToText;
+    Search.htmlToText = (html, anchor) => {
+      const page = new DOMParser().parseFromString(html, "text/html");
+      page.querySelector("#jb-print-docs-body")?.remove();
+      return toText(page.documentElement.outerHTML, anchor);
+    };
   }
 
   // As in the index: a word matches a term with the same stem, or a longer term that it contains.
@@ -47,7 +72,6 @@ document.addEventListener("DOMContentLoaded", () => {
 
   // The passage with the most terms wins, then one with the very phrase, then one that introduces it.
   function best(marks, query) {
-    const spaced = (text) => ` ${wordsOf(text).map((word) => stemmer.stemWord(word)).join(" ")} `;
     const merit = (mark) => {
       const passage = mark.closest(PASSAGES);
       const terms = new Set([...passage.querySelectorAll(".highlighted")].map((each) => each.dataset.term));
@@ -68,7 +92,10 @@ document.addEventListener("DOMContentLoaded", () => {
 
   Scorer.score = ([page, , anchor, , score]) => score + (page.endsWith("/glossary") && anchor ? 20 : 0);
   const results = document.querySelector("#search-results");
-  if (results) new MutationObserver(passQueryToResults).observe(results, { childList: true, subtree: true });
+  if (results) {
+    summariseArticlesOnly();
+    new MutationObserver(passQueryToResults).observe(results, { childList: true, subtree: true });
+  }
 
   const address = new URL(location);
   const query = address.searchParams.get("highlight");

@@ -29,8 +29,12 @@ One needle is not the best match.
 |{"1|" * len(HEADINGS)}
 
 |narrow|
-|--|
-|1|
+|:--|
+|1.50|
+
+|text|cause|cure|
+|--|--|--|
+|`{"E" * 60}`|a cause|a cure|
 
 ![A figure](loads.png)
 
@@ -52,12 +56,15 @@ A hidden needle.
 
 {FILLER}
 """
+# The index ranks this page higher for "hidden needles", as it has both words in its title.
+DECOY = "---\norphan: true\n---\n# A needle is never hidden\n"
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
 
 
 def build(folder):
     (folder / "index.md").write_text(PAGE)
+    (folder / "decoy.md").write_text(DECOY)
     shutil.copy(ROOT / "figures/loads.png", folder)
     ours, static = yaml.safe_load((ROOT / "_config.yml").read_text())["sphinx"]["config"], ROOT / "_static"
     settings = {name: value for name, value in ours.items() if name.startswith(("copybutton", "html"))} | {
@@ -93,8 +100,11 @@ def seen(tmp_path_factory):
 
 
 def test_what_a_reader_sees(seen):
+    assert seen["results"] == ["Sample", "A needle is never hidden"]
     assert seen["marks"] == ["hidden", "needle"]
-    assert seen["hints"] == [True, False]
+    assert seen["hints"] == [True, False, False]
+    assert seen["figures_align"] == "right"
+    assert seen["cure"] == {"label": '"cure: "', "is_below_cause": True, "is_in_sight": True}
     assert all(0 <= edge <= 390 for edge in seen["key_edges"])
     assert seen["enlarged_width"] >= 760
     wrapping, overflow, font_size = seen["listing"]
