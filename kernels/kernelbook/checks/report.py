@@ -51,7 +51,7 @@ class Report:
         """The report, ready to paste into a pull request."""
         verdict = "passed" if self.passed else f"{len(self.failures)} failed"
         verdict += ", but wrong past 2^32 elements" if self.limits else ""
-        verdict += f", with refusals in {len(self.refusals)} check(s)" if self.refusals else ""
+        verdict += f", with refusals in {len(self.refusals)} of its checks" if self.refusals else ""
         scope = "" if self.strided else " Declared contiguous-only: strided views were not tried."
         dtypes = list(dict.fromkeys(dtype for row in self.outcomes.values() for dtype in row))
         grid = [
@@ -87,7 +87,7 @@ class Report:
     def _allowance(self) -> str:
         excused = sum(errors.excused for errors in self.errors.values())
         reason = "on long sums or extreme rows, by no more than those inputs amplify rounding"
-        return f"{excused:,} result(s) were outside the tolerance {reason}." if excused else ""
+        return f"{excused:,} of the results fell outside the tolerance {reason}." if excused else ""
 
     def _gaps(self) -> str:
         lines = [f"- **{check}**: {_literal(reason)}" for check, reason in self.not_made.items()]

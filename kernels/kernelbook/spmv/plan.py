@@ -203,7 +203,7 @@ class Plan(_Name):
 
     @property
     def padding(self) -> float:
-        """Slots for each non-zero: 1 means no pads."""
+        """Slots for each non-zero, so 1 means no pads."""
         slots = sum(stored.values.slots for stored in self.formats)
         return max(slots, 1) / max(sum(stored.nonzeros for stored in self.formats), 1)
 
