@@ -58,5 +58,6 @@ def test_the_remarks_without_a_figure_hold_too(book):
     changed = changes(rows)
     assert changed.status[:2].tolist() == ["gone", "new"]
     assert (changed.change_us / changed.before_us)[2:].abs().max() < 0.05
-    before, after = (summary(rows, run).by_step.span_us[1] for run in ("chained", "fused"))
-    assert after > before  # "would have told you the opposite"
+    spans = [summary(rows, run, "small").by_step.span_us[1] for run in ("chained", "fused")]
+    timed = rows[rows.batch == "small"].set_index("run").median_us
+    assert 2 * timed.fused < 2 * timed.chained < spans[0] < spans[1]  # too long, and in the wrong order

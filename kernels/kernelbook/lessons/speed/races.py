@@ -172,22 +172,21 @@ def _product() -> Race:
     return Race("an SpMV plan, CuPy", "`A @ x`", lambda: plan @ x, lambda: on_card @ x, "Python")
 
 
+def _ever_new(case: str, whole: torch.Tensor, bar: float | None = None) -> Race:
+    """It has far more shapes than the library remembers."""
+    cuts = [whole[..., :length] for length in range(SMALL, whole.shape[-1])]
+    mine, theirs = itertools.cycle(cuts), itertools.cycle(cuts)
+    return Race(case, "torch", lambda: kb.tanh(next(mine)), lambda: torch.tanh(next(theirs)), "Python", bar)
+
+
 def small() -> Iterator[Race]:
     for name in "hardshrink", "tanh":
         yield _unary(f"fp16 {name}", name, tensor(SMALL), "Python")
         yield _unary(f"fp16 {name} with `out=`", name, tensor(SMALL), "Python", 0.66, out=True)
         yield _both_ways(name, tensor(SMALL), 0.6)
     yield _unary("fp16 tanh of half of each row", "tanh", tensor(32, 64)[:, :32], "Python")
-    whole = tensor(8 * SMALL)
-    mine, theirs = (itertools.cycle([whole[:length] for length in range(SMALL, 8 * SMALL)]) for _ in range(2))
-    yield Race(
-        "fp16 tanh of a new length each time",
-        "torch",
-        lambda: kb.tanh(next(mine)),
-        lambda: torch.tanh(next(theirs)),
-        "Python",
-        0.4,
-    )
+    yield _ever_new("fp16 tanh of a new length each time", tensor(8 * SMALL), 0.4)
+    yield _ever_new("fp16 tanh of two rows, cut to a new width each time", tensor(2, 8 * SMALL))
     yield _unary("fp16 tanh, CuPy", "tanh", random_on_gpu(float16, SMALL), "Python", 0.66)
     yield _in_numba(SMALL, "Python")
     yield _sum("`add_n` of two", [tensor(SMALL, seed=seed) for seed in range(2)], "Python", 0.66)
@@ -208,6 +207,10 @@ def on_host() -> Iterator[Race]:
             yield _unary(f"{dtype} {name}", name, x, "wall", bar)
             yield _unary(f"{dtype} {name} with `out=`", name, x, "wall", bar, out=True)
     xs = [np.resize(random_values(float32, 100_003, seed), ON_HOST) for seed in range(4)]
+    yield _sum("float32 `add_n` of four", list(map(as_torch, xs)), "wall")
     yield _sum("float32 `add_n` of four, NumPy", xs, "wall")
+    middling = as_torch(xs[0][: ON_HOST // 16])
+    yield _unary("float32 hardshrink of 2^20 with `out=`", "hardshrink", middling, "wall", out=True)
+    yield _unary("float16 tanh of 2^20 with `out=`", "tanh", middling.half(), "wall", out=True)
     yield _unary("float32 tanh of 1,024, NumPy", "tanh", xs[0][:SMALL], "Python")
     yield _sum("float32 `add_n` of four of 1,024, NumPy", [x[:SMALL] for x in xs], "Python")
