@@ -234,11 +234,10 @@ def _totals(
 def _rates(calls: pd.DataFrame, group: pd.Series, gb_per_s: float, tflops: float) -> dict[str, pd.Series]:
     def per_us(amounts: pd.Series) -> pd.Series:
         """Over the time of the calls that have both."""
-        judged = amounts.notna() & (calls.duration_us > 0)
-        total, time = (
-            each[judged].astype(float).groupby(group[judged]).sum() for each in (amounts, calls.duration_us)
-        )
-        return (total / time).reindex(range(group.max() + 1 if len(group) else 0))
+        values, times = (each.to_numpy(float, na_value=np.nan) for each in (amounts, calls.duration_us))
+        judged = ~np.isnan(values) & (times > 0)
+        total, time = (np.bincount(group, np.where(judged, each, 0)) for each in (values, times))
+        return pd.Series(total) / pd.Series(time)
 
     whole = [op for op in calls.op.unique() if "::" in op and not re.fullmatch(_PARTLY_READ, op)]
     nominal = per_us(calls.bytes) / 1e3
