@@ -21,10 +21,11 @@ book: $(SETUP)
 	$(PYTHON) -c 'from jupyter_book.cli.main import main; main()' build . --warningiserror --keep-going
 	@echo "The book starts at _build/html/index.html"
 
-# The chapters and the timer's tests go one at a time, as each needs the card to itself.
+# The chapters, and the tests that time the card, go one at a time: each needs it to itself.
 test: $(SETUP)
-	$(PYTHON) -m pytest --numprocesses=$(JOBS) --dist=worksteal --ignore=tests/measure tests kernels
-	$(PYTHON) -m pytest --nbval chapters tests/measure
+	$(PYTHON) -m pytest --numprocesses=$(JOBS) --dist=worksteal -m "not installs and not alone" tests kernels
+	$(PYTHON) -m pytest -m alone tests
+	$(PYTHON) -m pytest --nbval chapters
 
 # As a reader would, in new environments of each of PYTHONS. It downloads gigabytes.
 test-installs: $(SETUP)

@@ -123,6 +123,7 @@ def test_each_planted_fault_is_caught_by_its_check(planted_fault, check, fault, 
     assert report.outcomes[check]["float16"] == "FAIL"
 
 
+@pytest.mark.alone
 def test_no_alarm_on_right_kernels():
     report = kb.audit(lambda x, out: kb.hardshrink(x, out=out), hardshrink_reference, dtypes=FLOATS)
     assert (report.passed, report.refusals) == (True, [])
@@ -306,6 +307,7 @@ def test_bad_arguments(arguments, error, message):
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_timing_against_a_rival_and_the_roof():
     rival = cells.load("hardshrink").f16
     report = kb.audit(lambda x, out: kb.hardshrink(x, out=out), hardshrink_reference, rival=rival)

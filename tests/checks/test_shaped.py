@@ -168,6 +168,7 @@ def test_bad_arguments(arguments, error, message):
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_a_triton_kernel_needs_only_its_launch():
     triton = pytest.importorskip("triton")
     import triton.language as tl

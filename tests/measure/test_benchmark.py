@@ -64,6 +64,7 @@ def test_wrong_arguments(calls, nbytes, error):
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_a_call_that_cannot_be_timed_on_the_card_costs_the_others_nothing():
     import torch
 
@@ -94,7 +95,7 @@ def test_a_call_that_cannot_be_timed_on_the_card_costs_the_others_nothing():
 BUSY = """
 import cupy
 x = cupy.ones(2**26)
-for turn in range(10**6):
+for turn in range(10**7):
     x *= 1
     if turn == 100:
         print(flush=True)
@@ -102,6 +103,7 @@ for turn in range(10**6):
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_another_programs_turns_on_the_card_are_not_put_down_to_the_call():
     import torch
 
@@ -110,10 +112,15 @@ def test_another_programs_turns_on_the_card_are_not_put_down_to_the_call():
         try:
             assert other.stdout.readline()
             shared = kb.benchmark({"neg": x.neg_})["neg"]
+            audited = kb.audit(
+                lambda x, out: kb.hardshrink(x, out=out), kb.hardshrink, cases=[(np.arange(9.0),)]
+            )
         finally:
             other.kill()
     assert (shared.cold, shared.warm) == (None, None)
     assert "another program" in shared.note
+    assert (audited.passed, audited.timings) == (True, [])
+    assert "another program" in audited.untimed[0]
     assert kb.benchmark({"neg": x.neg_})["neg"].cold
 
 

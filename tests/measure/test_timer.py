@@ -56,6 +56,7 @@ def test_the_instruments_compile_for_every_card():
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_the_roof_copies_and_a_cold_run_uses_many_arrays():
     seen = []
 
@@ -70,6 +71,7 @@ def test_the_roof_copies_and_a_cold_run_uses_many_arrays():
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_a_replayed_batch_runs_without_python():
     x, y = random_pair(float32, 4096)
     launch, calls = roof.copy(x, y), []
@@ -80,6 +82,7 @@ def test_a_replayed_batch_runs_without_python():
 
 
 @pytest.mark.gpu
+@pytest.mark.alone
 def test_a_call_that_synchronises_is_refused():
     with pytest.raises(RuntimeError, match="waits for the GPU"):
         timer.time_device({"eager": lambda *arrays: gpu.synchronize}, lambda: random_pair(float32, 4), "warm")

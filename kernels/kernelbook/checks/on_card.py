@@ -19,7 +19,7 @@ from kernelbook.checks.subject import REFUSED, Subject
 from kernelbook.checks.trial import Failure, Function, laid_out, scramble
 from kernelbook.measure.data import random_on_gpu
 from kernelbook.measure.roof import IMPOSSIBLE_SHARE, against_roof
-from kernelbook.measure.timer import GATE, Contender, Row
+from kernelbook.measure.timer import GATE, SHARED, Contender, Row, card_is_shared
 from kernelbook.runtime import gpu
 from kernelbook.runtime.dtypes import bits
 from kernelbook.runtime.transfer import to_device, to_host
@@ -149,6 +149,8 @@ def timings(
         ]
         return [*made, cupy.empty(out, dtypes[1])]
 
+    if card_is_shared():
+        raise RuntimeError(f"the kernel {SHARED}")
     _free_bytes()
     sizes = [(each.size, each.nbytes) for each in operands()]
     contenders = {

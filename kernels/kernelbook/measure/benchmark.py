@@ -20,7 +20,6 @@ from kernelbook.runtime.text import code_span, markdown_table
 _LOOP_US = 5000  # a sample of Python's time
 _SHORTEST_KERNEL_US = 0.4  # no card starts them faster
 _UNEXPLAINED_US = 100  # what synchronising may add to a single call
-_SHARED_US = 500  # for an empty kernel to finish. Each busy program takes the GPU for 2,000 at a time
 
 
 @dataclass(frozen=True)
@@ -137,9 +136,8 @@ def _python_times(calls: Mapping[str, Call]) -> tuple[dict[str, Timing], dict[st
 
 def _on_gpu(calls: Mapping[str, Call], nbytes: int | None) -> dict[str, Entry]:
     python, finished = _python_times(calls)
-    if _is_shared():
-        note = "takes turns on the GPU with another program, so its device time cannot be told"
-        return {name: Entry(python[name], note=note) for name in calls}
+    if timer.card_is_shared():
+        return {name: Entry(python[name], note=timer.SHARED) for name in calls}
     evicting, idle = timer.Evicting(), timer.Batch("nothing", [lambda: None])
     events_us = min(idle() for _ in range(3)) * idle.count
     samplers: dict[Any, Callable[[], float]] = {}
@@ -164,14 +162,6 @@ def _on_gpu(calls: Mapping[str, Call], nbytes: int | None) -> dict[str, Entry]:
         )
         for name in calls
     }
-
-
-def _is_shared() -> bool:
-    import cupy
-
-    gate = timer.GATE.on(cupy.cuda.runtime.getDevice())
-    empty = functools.partial(gate.launch, (1,), (1,), (0,), cupy.cuda.get_current_stream().ptr)
-    return min(timer.loop_us(empty, 1, wait=True) for _ in range(5)) > _SHARED_US
 
 
 def _roof_sampler(evicting: timer.Evicting, nbytes: int) -> Callable[[], float]:

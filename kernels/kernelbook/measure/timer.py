@@ -33,6 +33,8 @@ COLD_L2_MULTIPLE = 4
 MOST_CALLS = 64  # in a batch; the driver's queue takes about a thousand launches
 BATCH_US = 3000
 _GATE_ATTEMPTS = 24
+_SHARED_US = 500  # for an empty kernel to finish. Each busy program takes the GPU for 2,000 at a time
+SHARED = "takes turns on the GPU with another program, so its device time cannot be told"
 
 Name = TypeVar("Name")
 
@@ -112,6 +114,15 @@ def loop_us(call: Call, repeats: int, wait: bool = False) -> float:
     queued = time.perf_counter()
     synchronize()
     return 1e6 * ((time.perf_counter() if wait else queued) - start) / repeats
+
+
+def card_is_shared() -> bool:
+    """Whether another program is keeping the GPU busy. Its turns would fall between any two events."""
+    import cupy
+
+    gate = GATE.on(cupy.cuda.runtime.getDevice())
+    empty = functools.partial(gate.launch, (1,), (1,), (0,), cupy.cuda.get_current_stream().ptr)
+    return min(loop_us(empty, 1, wait=True) for _ in range(5)) > _SHARED_US
 
 
 def processor() -> str:
