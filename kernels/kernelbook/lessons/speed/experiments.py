@@ -65,21 +65,17 @@ INTERFACES = Experiment("speed", "speed_interfaces", _rows, kernels, runs="recor
 
 
 def table(rows: pd.DataFrame, group: str) -> pd.DataFrame:
-    def verdict(row: Any) -> str:
-        return (
-            ""
-            if pd.isna(row.bar)
-            else f"{row.bar:g}" + ", **missed**" * (row.rival_us / row.median_us < row.bar)
-        )
-
-    return pd.DataFrame(
-        {
+    def line(row: Any) -> Row:
+        gain = row.rival_us / row.median_us
+        missed = gain < row.bar
+        digits = 3 if missed and round(gain, 2) >= row.bar else 2  # or it would seem to have met its bar
+        return {
             "case": row.case,
-            "speed-up": f"{row.rival_us / row.median_us:.2f}",
-            "bar": verdict(row),
+            "speed-up": f"{gain:.{digits}f}",
+            "bar": "" if pd.isna(row.bar) else f"{row.bar:g}" + ", **missed**" * missed,
             "rival": row.rival,
             "ours, µs": f"{row.median_us:,.1f} ({row.low_us:,.1f} to {row.high_us:,.1f})",
             "clock": row.clock,
         }
-        for row in rows[rows.group == group].itertuples()
-    )
+
+    return pd.DataFrame(map(line, rows[rows.group == group].itertuples()))
