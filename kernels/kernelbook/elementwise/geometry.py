@@ -1,6 +1,5 @@
 """How an elementwise launch divides its arrays among threads. `map.cuh` and `walk.cuh` are the other half."""
 
-import functools
 import itertools
 import math
 import operator
@@ -8,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kernelbook.runtime import dtypes, operands
+from kernelbook.runtime import operands
 from kernelbook.runtime.arrays import LINE_BYTES, View
-from kernelbook.runtime.kernel import Kernel
+from kernelbook.runtime.kernel import instance
 from kernelbook.runtime.operands import Axis
 from kernelbook.runtime.repeats import Stretch
 from kernelbook.runtime.steps import At, Step
@@ -60,7 +59,7 @@ def plan(op: Op, views: Sequence[View]) -> tuple[Step, Stretch | None]:
 
     table, carrier = _carried([At(i) for i in range(count)])
     arguments = {"table": table, "count": count, "y": At(count), "head": head, "packs": packs, "n": out.size}
-    chosen = kernel(op.source, "map_packed", dtypes.C_NAMES[out.dtype], op.name, carrier, shifted)
+    chosen = instance(op.source, "map_packed", out.dtype, op.name, carrier, shifted)
     return Step(chosen, blocks(threads), THREADS, arguments | {"op": op.state}), stretch
 
 
@@ -131,8 +130,8 @@ def walk(
     for i, line in zip(arrays, lines, strict=True):
         words += [At(i), *line]
     table, carrier = _carried([*words, *more])
-    types = dtypes.C_NAMES[views[-1].dtype], op.name, carrier
-    chosen = kernel(op.source, name, *types, len(axes), aligned and all(packable), *variant)
+    types = views[-1].dtype, op.name, carrier
+    chosen = instance(op.source, name, *types, len(axes), aligned and all(packable), *variant)
     return Step(chosen, *launch, {"table": table, "count": len(lines) - 1, "op": op.state})
 
 
@@ -150,12 +149,6 @@ def _carried(words: list[Any]) -> tuple[list[Any], str]:
         if len(words) <= capacity:
             return words + [0] * (capacity - len(words)), f"Arguments<{capacity}>"
     return words, "InMemory"
-
-
-@functools.cache
-def kernel(source: Path, template: str, *parameters: Any) -> Kernel:
-    spelled = (str(each).lower() if isinstance(each, bool) else str(each) for each in parameters)
-    return Kernel(source, f"{template}<{', '.join(spelled)}>" if parameters else template)
 
 
 def blocks(threads: int, per_block: int = THREADS) -> int:

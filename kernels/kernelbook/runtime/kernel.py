@@ -14,6 +14,7 @@ import numpy as np
 from kernelbook.runtime import arguments, early, emulator, gpu, likeness, nvrtc, streams
 from kernelbook.runtime.arguments import Shape
 from kernelbook.runtime.arrays import HOST, View
+from kernelbook.runtime.dtypes import C_NAMES
 from kernelbook.runtime.repeats import Repeat, Repeats, repeatable
 from kernelbook.runtime.sass import LISTING_ARCH, disassemble
 from kernelbook.runtime.script import Script
@@ -173,6 +174,18 @@ class Kernel:
         step.write(script, arrays[0].device, shaped=True)
         script.add("return True")
         return script.function()
+
+
+@functools.cache
+def instance(source: Path, template: str, *parameters: Any) -> Kernel:
+    """The library's one kernel for a template and its parameters. A dtype stands for its C++ type."""
+
+    def spelled(parameter: Any) -> str:
+        if isinstance(parameter, np.dtype):
+            return C_NAMES[parameter]
+        return str(parameter).lower() if isinstance(parameter, bool) else str(parameter)
+
+    return Kernel(source, f"{template}<{', '.join(map(spelled, parameters))}>" if parameters else template)
 
 
 def _load(binary: nvrtc.Binary, device: int) -> "Loaded":

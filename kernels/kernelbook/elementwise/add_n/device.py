@@ -12,6 +12,7 @@ from kernelbook.elementwise.add_n.terms import DENSE, Term
 from kernelbook.runtime import dtypes, operands
 from kernelbook.runtime.arrays import View
 from kernelbook.runtime.keeping import Keeper
+from kernelbook.runtime.kernel import instance
 from kernelbook.runtime.operands import Axis
 from kernelbook.runtime.repeats import Stretch
 from kernelbook.runtime.steps import At, Step
@@ -49,7 +50,7 @@ def run(step: Step, views: Sequence[View], keep_table: bool = True) -> bool:
             "words": len(piece),
             "table": At(-1, 8 * first),
         }
-        Step(geometry.kernel(SOURCE, "write_table", capacity), 1, capacity, written).run([*views, table])
+        Step(instance(SOURCE, "write_table", capacity), 1, capacity, written).run([*views, table])
     step._replace(arguments={**step.arguments, "table": table.pointer}).run(views, [table])
     if keep_table:
         Keeper(table.array).queued(out.array, out.device, out.stream())

@@ -9,6 +9,7 @@ import numpy as np
 from kernelbook.elementwise import geometry
 from kernelbook.runtime import dtypes
 from kernelbook.runtime.arrays import CUPY, HOST, NUMPY, TORCH, View, view
+from kernelbook.runtime.kernel import instance
 from kernelbook.runtime.operands import require_aligned, require_together
 from kernelbook.runtime.transfer import as_cupy
 
@@ -54,9 +55,9 @@ def _require_matching(index: View, values: View) -> None:
 def _counted(index: Any, empty: Callable[[tuple[int, int]], Any], given: View, height: int) -> Any:
     count, launch = given.size, (geometry.blocks(32 * given.size), geometry.THREADS)
     chunks, lookup, ends = empty((2, count)), empty((2, count)), empty((2, 2))
-    sort = geometry.kernel(_SOURCE, "sort_chunks", dtypes.C_NAMES[given.dtype])
+    sort = instance(_SOURCE, "sort_chunks", given.dtype)
     sort(*launch, (index, given.strides[0] // given.dtype.itemsize, count, chunks))
-    geometry.kernel(_SOURCE, "merge_chunks")(*launch, (chunks, count, lookup, ends))
+    instance(_SOURCE, "merge_chunks")(*launch, (chunks, count, lookup, ends))
     return _in_range(lookup, height, ends)
 
 

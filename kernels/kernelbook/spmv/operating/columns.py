@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelbook.runtime.arrays import View, view
-from kernelbook.runtime.dtypes import C_NAMES
 from kernelbook.runtime.keeping import Keeper
-from kernelbook.runtime.kernel import Kernel
+from kernelbook.runtime.kernel import instance
 from kernelbook.runtime.steps import At, Step, numbers
 from kernelbook.spmv import ragged
 from kernelbook.spmv.layouts import WARP
@@ -22,6 +21,8 @@ _WARPS = _THREADS // WARP
 _LANE_ENTRIES = 8  # of the mean row, for each lane that shares it
 _LONGEST = 32  # entries for each of those lanes, before a row gets warps of its own
 _PIECE = 512
+
+kernel = functools.partial(instance, Path(__file__).with_suffix(".cu"))
 
 
 class _Work(NamedTuple):
@@ -92,11 +93,6 @@ class Columns:
             blocks = ceil_div(work.pieces[0].size, _WARPS) + ceil_div(work.rows << (across + along), _THREADS)
             steps.append(Step(kernel("multiply_columns", x.dtype), blocks, _THREADS, arguments))
         return steps, scratch
-
-
-@functools.cache
-def kernel(name: str, dtype: np.dtype) -> Kernel:
-    return Kernel(Path(__file__).with_suffix(".cu"), f"{name}<{C_NAMES[dtype]}>")
 
 
 def _cut(starts: Array, rows: Array, piece: int) -> tuple[tuple[View, ...], int, tuple[View, ...]]:

@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from kernelbook.runtime.arrays import View, view
-from kernelbook.runtime.dtypes import C_NAMES
-from kernelbook.runtime.kernel import Kernel
+from kernelbook.runtime.kernel import Kernel, instance
 from kernelbook.spmv import ragged
 from kernelbook.spmv.ragged import Array, ceil_div
 
 _THREADS, _EACH = 256, 4
+
+kernel = functools.partial(instance, Path(__file__).with_suffix(".cu"))
 
 
 class Mover:
@@ -43,8 +44,3 @@ class Mover:
             views = [self._flag, *(each for each in arguments if isinstance(each, View))]
             values = [each if isinstance(each, int) else each.pointer for each in (self._flag, *arguments)]
             launched.run((ceil_div(count, _THREADS * _EACH),), (_THREADS,), (count, *values), views)
-
-
-@functools.cache
-def kernel(name: str, *types: np.dtype) -> Kernel:
-    return Kernel(Path(__file__).with_suffix(".cu"), f"{name}<{', '.join(C_NAMES[each] for each in types)}>")

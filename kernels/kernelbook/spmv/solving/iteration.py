@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kernelbook.runtime import dtypes, gpu
+from kernelbook.runtime import gpu
 from kernelbook.runtime.arrays import HOST, view
-from kernelbook.runtime.kernel import Kernel
+from kernelbook.runtime.kernel import instance
 from kernelbook.runtime.steps import lay_out
 from kernelbook.runtime.transfer import aligned_copy
 from kernelbook.spmv.ragged import Array, ceil_div
@@ -32,17 +32,14 @@ _STATE = np.dtype(
 
 Status = enum.IntEnum("Status", "RUNNING REACHED OUT_OF_ITERATIONS NOT_POSITIVE NOT_FINITE", start=0)
 
+kernel = functools.partial(instance, SOURCE)
+
 
 class Squares(NamedTuple):
     """Squared lengths, which a float might not hold. None stands for infinity or NaN."""
 
     residual: Fraction | None
     b: Fraction | None
-
-
-@functools.cache
-def kernel(name: str, dtype: np.dtype) -> Kernel:
-    return Kernel(SOURCE, f"{name}<{dtypes.C_NAMES[dtype]}>")
 
 
 class Iteration:
