@@ -18,12 +18,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from kernelbook.runtime import arrays, emulator, gpu, keeping, torch_private
-from kernelbook.runtime.arguments import launch_shape
-from kernelbook.runtime.arrays import HOST, NUMPY, TORCH, View
-from kernelbook.runtime.kernel import Kernel
-from kernelbook.runtime.repeats import Repeats
-from kernelbook.runtime.transfer import aligned_copy
+from kernelbook.runtime import emulator, gpu
+from kernelbook.runtime.arrays import views
+from kernelbook.runtime.arrays.transfer import aligned_copy
+from kernelbook.runtime.arrays.views import HOST, NUMPY, TORCH, View
+from kernelbook.runtime.launch import lifetimes
+from kernelbook.runtime.launch.arguments import launch_shape
+from kernelbook.runtime.launch.kernel import Kernel
+from kernelbook.runtime.launch.launch_cache import Repeats
+from kernelbook.runtime.torch import torch_private
 
 
 class Stream:
@@ -139,7 +142,7 @@ class FakeDriver:
 
     def read(self, array):
         """A NumPy array over the same memory, as it is now."""
-        return arrays.view(array).numpy()
+        return views.view(array).numpy()
 
     def advance(self):
         moved = True
@@ -159,7 +162,7 @@ class FakeDriver:
         self._install_bindings(patch)
         describe = NUMPY.describe
         patch.setitem(vars(NUMPY), "describe", lambda array, name: describe(self._noted(array), name))
-        patch.setitem(vars(arrays.NUMBA), "empty", self._numba_empty)
+        patch.setitem(vars(views.NUMBA), "empty", self._numba_empty)
         patch.setattr(Kernel, "on", lambda kernel, device: self._load(kernel, device))
 
     def _numba_empty(self, like, shape):
@@ -344,9 +347,9 @@ class FakeDriver:
 
 def _forget():
     """Nothing that one driver gave may reach the next."""
-    keeping._leaving.clear()
-    keeping._is_capturing.cache_clear()
-    keeping._context.cache_clear()
+    lifetimes._leaving.clear()
+    lifetimes._is_capturing.cache_clear()
+    lifetimes._context.cache_clear()
 
 
 @pytest.fixture
@@ -359,9 +362,9 @@ def driver():
     fake, keepers = FakeDriver(), weakref.WeakSet()
     with pytest.MonkeyPatch.context() as patch:
         fake.install(patch)
-        make = keeping.Keeper.__init__
+        make = lifetimes.Keeper.__init__
         patch.setattr(
-            keeping.Keeper, "__init__", lambda self, *things: keepers.add(self) or make(self, *things)
+            lifetimes.Keeper, "__init__", lambda self, *things: keepers.add(self) or make(self, *things)
         )
         keep, used = Repeats.keep, weakref.WeakSet()
         patch.setattr(Repeats, "keep", lambda self, *entry: used.add(self) or keep(self, *entry))

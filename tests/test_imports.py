@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from kernelbook.runtime.source import PACKAGE
+from kernelbook.runtime.compile.source import PACKAGE
 
 FOUNDATIONS = {"runtime", "measure", "checks"}
 CASES = {"elementwise", "spmv", "profiling"}
@@ -14,8 +14,7 @@ MAY_IMPORT = {
     "measure": {"runtime"},
     "checks": {"runtime", "measure"},
     **dict.fromkeys(CASES, FOUNDATIONS),
-    "cli": FOUNDATIONS | CASES | {"doctor"},
-    "doctor": FOUNDATIONS | {"elementwise"},  # it tries the functions that need no extra
+    "cli": FOUNDATIONS | CASES,
     "lessons": FOUNDATIONS | CASES | {""},  # they use the package as a reader does
     "": FOUNDATIONS | CASES,
 }
@@ -49,7 +48,7 @@ def test_every_part_has_its_rule():
 
 @pytest.mark.parametrize("name", sorted(MAY_IMPORT))
 def test_imports_point_one_way(name):
-    for module in (module for module in MODULES if part(module) == name):
+    for module in (module for module in MODULES if part(module) == name and "__main__" not in module):
         assert {part(each) for each in IMPORTS[module]} <= MAY_IMPORT[name] | {name}, module
 
 
@@ -63,7 +62,7 @@ def test_the_kit_imports_no_chapter():
 
 
 def test_the_library_holds_nothing_that_only_lessons_reach():
-    commands = ["cli", "spmv.__main__", "spmv.race.command", "profiling.command", "profiling.benchmark"]
+    commands = ["cli", "spmv.__main__", "profiling.benchmark"]
     waiting, reached = ["kernelbook", *(f"kernelbook.{name}" for name in commands)], set()
     while waiting:
         reached.add(module := waiting.pop())

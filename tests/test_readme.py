@@ -4,7 +4,7 @@ from kernelbook.lessons.profiling import experiments as profiling
 from kernelbook.lessons.spmv_tuner import board
 from kernelbook.lessons.spmv_tuner import experiments as spmv
 from kernelbook.lessons.tanh import sweep
-from kernelbook.profiling.summary import summarise
+from kernelbook.profiling.summary.summarising import summarise
 from kernelbook.spmv.race.benchmark import geometric_mean
 
 

@@ -9,11 +9,11 @@ from kernelbook.elementwise.add_n.rows import Rows
 from kernelbook.elementwise.hardshrink.function import hardshrink
 from kernelbook.elementwise.tanh.function import tanh
 from kernelbook.measure.benchmark import benchmark
+from kernelbook.runtime.compile.nvrtc import CompileError
 from kernelbook.runtime.emulator import KernelFault
 from kernelbook.runtime.gpu import NoGPUError
-from kernelbook.runtime.kernel import Kernel
-from kernelbook.runtime.launch import launch
-from kernelbook.runtime.nvrtc import CompileError
+from kernelbook.runtime.launch.dispatch import launch
+from kernelbook.runtime.launch.kernel import Kernel
 
 if TYPE_CHECKING:
     from kernelbook import profiling, spmv

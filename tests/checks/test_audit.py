@@ -16,8 +16,8 @@ import kernelbook as kb
 from kernelbook.elementwise.hardshrink.reference import hardshrink_reference
 from kernelbook.lessons.kit import cells
 from kernelbook.runtime import gpu
-from kernelbook.runtime.dtypes import FLOATS
-from kernelbook.runtime.transfer import as_torch, to_device, to_host
+from kernelbook.runtime.arrays.dtypes import FLOATS
+from kernelbook.runtime.arrays.transfer import as_torch, to_device, to_host
 
 CALLS = itertools.count()
 
@@ -267,7 +267,7 @@ def test_a_numba_kernel_in_a_script_with_no_main_guard(tmp_path):
         import numpy as np
         import kernelbook as kb
         from kernelbook.runtime.numba_cuda import cuda
-        from kernelbook.runtime.numba_kernel import NumbaKernel
+        from kernelbook.runtime.launch.numba_kernel import NumbaKernel
 
         @cuda.jit
         def negate(x, y):

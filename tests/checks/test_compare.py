@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from kernelbook.checks.compare import FAR, round_once, same_bits, ulp_distance
-from kernelbook.checks.values import every_value, subnormal_values
-from kernelbook.runtime.dtypes import FLOATS, bfloat16, bits, float16
+from kernelbook.checks.inputs.values import every_value, subnormal_values
+from kernelbook.runtime.arrays.dtypes import FLOATS, bfloat16, bits, float16
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)

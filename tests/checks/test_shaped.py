@@ -6,7 +6,7 @@ from scipy import special
 
 import kernelbook as kb
 from kernelbook.runtime import gpu
-from kernelbook.runtime.transfer import to_device, to_host
+from kernelbook.runtime.arrays.transfer import to_device, to_host
 
 
 def wide(formula):

@@ -15,16 +15,16 @@ from hypothesis import strategies as st
 
 import kernelbook as kb
 from kernelbook.checks.compare import same_bits, ulp_distance
-from kernelbook.checks.layouts import Guarded, Layout
-from kernelbook.checks.values import every_value, random_patterns, random_values, special_values
-from kernelbook.elementwise import threads
+from kernelbook.checks.inputs.layouts import Guarded, Layout
+from kernelbook.checks.inputs.values import every_value, random_patterns, random_values, special_values
 from kernelbook.elementwise.add_n import device, host, terms
 from kernelbook.elementwise.add_n.activations import ACTIVATIONS
 from kernelbook.elementwise.add_n.reference import add_n_reference
+from kernelbook.elementwise.cpu import threads
 from kernelbook.runtime import gpu
-from kernelbook.runtime.dtypes import FLOATS, bfloat16, float16, float32, float64, int32, int64
-from kernelbook.runtime.sass import opcodes
-from kernelbook.runtime.transfer import aligned_copy, to_device, to_host
+from kernelbook.runtime.arrays.dtypes import FLOATS, bfloat16, float16, float32, float64, int32, int64
+from kernelbook.runtime.arrays.transfer import aligned_copy, to_device, to_host
+from kernelbook.runtime.compile.sass import opcodes
 
 
 def prepared(xs, out=None, then=None):

@@ -8,11 +8,11 @@ import torch
 
 import kernelbook as kb
 from kernelbook.checks.compare import same_bits
-from kernelbook.checks.values import random_values
+from kernelbook.checks.inputs.values import random_values
 from kernelbook.elementwise.add_n import terms
 from kernelbook.elementwise.add_n.torch_op import add_n_op
 from kernelbook.runtime import gpu
-from kernelbook.runtime.transfer import to_device, to_host
+from kernelbook.runtime.arrays.transfer import to_device, to_host
 
 DEVICE = "cuda" if gpu.available() and torch.cuda.is_available() else "cpu"
 ACTIVATIONS = {None: torch.clone, "tanh": torch.tanh, "hardshrink": torch.hardshrink}

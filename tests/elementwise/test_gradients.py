@@ -8,9 +8,9 @@ import torch
 import torch._inductor.config
 
 import kernelbook as kb
-from kernelbook.checks.values import every_value
-from kernelbook.runtime.dtypes import bfloat16, float16
-from kernelbook.runtime.transfer import as_torch
+from kernelbook.checks.inputs.values import every_value
+from kernelbook.runtime.arrays.dtypes import bfloat16, float16
+from kernelbook.runtime.arrays.transfer import as_torch
 
 CALLS = {
     "hardshrink": lambda x: kb.hardshrink(x, 0.3 if x.dtype == torch.float16 else 0.1),  # both round up

@@ -5,17 +5,17 @@ import pytest
 import torch
 
 import kernelbook as kb
-from kernelbook.checks import cases
 from kernelbook.checks.compare import same_bits
-from kernelbook.checks.layouts import Layout
+from kernelbook.checks.inputs import cases
+from kernelbook.checks.inputs.layouts import Layout
+from kernelbook.checks.inputs.values import every_value, random_values, special_values
 from kernelbook.checks.trial import first_failure
-from kernelbook.checks.values import every_value, random_values, special_values
 from kernelbook.elementwise.hardshrink.function import HARDSHRINK
 from kernelbook.elementwise.hardshrink.reference import hardshrink_reference
-from kernelbook.runtime.arrays import view
-from kernelbook.runtime.dtypes import FLOATS, bfloat16, float16
-from kernelbook.runtime.sass import opcodes
-from kernelbook.runtime.transfer import aligned_copy, as_torch, to_device, to_host
+from kernelbook.runtime.arrays.dtypes import FLOATS, bfloat16, float16
+from kernelbook.runtime.arrays.transfer import aligned_copy, as_torch, to_device, to_host
+from kernelbook.runtime.arrays.views import view
+from kernelbook.runtime.compile.sass import opcodes
 
 # The last two round differently by way of float32 than they would directly.
 LAMBDAS = [

@@ -6,8 +6,8 @@ SCRIPT = """
 import sys
 import numpy as np
 import kernelbook as kb
-from kernelbook.checks.values import random_values
-from kernelbook.runtime.transfer import to_device
+from kernelbook.checks.inputs.values import random_values
+from kernelbook.runtime.arrays.transfer import to_device
 
 dtype = np.dtype(sys.argv[1])
 for size in 1, 7, 9, 1001, 4096, 4099:

@@ -7,19 +7,19 @@ import pytest
 import torch
 
 import kernelbook as kb
-from kernelbook.checks import cases
 from kernelbook.checks.compare import same_bits, ulp_distance
-from kernelbook.checks.layouts import Layout
+from kernelbook.checks.inputs import cases
+from kernelbook.checks.inputs.layouts import Layout
+from kernelbook.checks.inputs.values import every_value, random_values
 from kernelbook.checks.trial import first_failure
-from kernelbook.checks.values import every_value, random_values
 from kernelbook.elementwise.tanh.function import TANH
 from kernelbook.elementwise.tanh.reference import tanh_reference
 from kernelbook.lessons.kit import cells
 from kernelbook.lessons.tanh import sweep
-from kernelbook.runtime.arrays import view
-from kernelbook.runtime.dtypes import FLOATS, bfloat16, bits, float16, float32, float64
-from kernelbook.runtime.sass import opcodes
-from kernelbook.runtime.transfer import aligned_copy, as_torch, to_device, to_host
+from kernelbook.runtime.arrays.dtypes import FLOATS, bfloat16, bits, float16, float32, float64
+from kernelbook.runtime.arrays.transfer import aligned_copy, as_torch, to_device, to_host
+from kernelbook.runtime.arrays.views import view
+from kernelbook.runtime.compile.sass import opcodes
 
 HALVES = (float16, bfloat16)
 MAX_ULP = {float16: 0, bfloat16: 0, float32: 2, float64: 3}  # float64: two libraries' errors add up

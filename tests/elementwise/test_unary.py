@@ -14,16 +14,17 @@ from hypothesis import strategies as st
 
 import kernelbook as kb
 from kernelbook.checks.compare import same_bits
-from kernelbook.checks.values import random_values
-from kernelbook.elementwise import geometry, threads
+from kernelbook.checks.inputs.values import random_values
+from kernelbook.elementwise.cpu import threads
+from kernelbook.elementwise.gpu import geometry
 from kernelbook.elementwise.hardshrink.reference import hardshrink_reference
 from kernelbook.elementwise.tanh.reference import tanh_reference
-from kernelbook.runtime import likeness
-from kernelbook.runtime.arrays import view
-from kernelbook.runtime.dtypes import FLOATS, bfloat16, bits, float16, float32
+from kernelbook.runtime.arrays.dtypes import FLOATS, bfloat16, bits, float16, float32
+from kernelbook.runtime.arrays.transfer import as_cupy, as_torch, to_device, to_host
+from kernelbook.runtime.arrays.views import view
+from kernelbook.runtime.launch import guards
+from kernelbook.runtime.launch.script import Script
 from kernelbook.runtime.numba_cuda import cuda
-from kernelbook.runtime.script import Script
-from kernelbook.runtime.transfer import as_cupy, as_torch, to_device, to_host
 
 gpu = pytest.mark.gpu
 KINDS = {
@@ -297,7 +298,7 @@ def test_a_host_out_for_a_gpu_input_is_refused(op):
 
 
 def reader(model, layout):
-    likeness.read(script := Script(1), 0, view(model), layout)
+    guards.read(script := Script(1), 0, view(model), layout)
     script.add("return w0")
     return lambda x: script.function()((x,))
 

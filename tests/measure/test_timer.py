@@ -7,8 +7,8 @@ import kernelbook as kb
 from kernelbook.measure import roof, timer
 from kernelbook.measure.data import random_pair
 from kernelbook.runtime import gpu
-from kernelbook.runtime.dtypes import float32
-from kernelbook.runtime.transfer import to_host
+from kernelbook.runtime.arrays.dtypes import float32
+from kernelbook.runtime.arrays.transfer import to_host
 
 
 def test_rivals_take_turns_and_each_gets_to_go_first():

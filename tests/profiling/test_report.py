@@ -12,8 +12,8 @@ import kernelbook as kb
 from kernelbook.lessons.profiling import capture
 from kernelbook.profiling import read, report, summarise
 from kernelbook.runtime import gpu
-from kernelbook.runtime.dtypes import bfloat16
-from kernelbook.runtime.transfer import to_device
+from kernelbook.runtime.arrays.dtypes import bfloat16
+from kernelbook.runtime.arrays.transfer import to_device
 
 X = np.ones(8, np.float32)
 

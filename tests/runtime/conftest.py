@@ -1,6 +1,6 @@
 import pytest
 
-from kernelbook.runtime.transfer import aligned_copy, to_device
+from kernelbook.runtime.arrays.transfer import aligned_copy, to_device
 
 
 @pytest.fixture(

@@ -8,11 +8,12 @@ import pytest
 import scipy.io
 import scipy.sparse as sparse
 
-from kernelbook.runtime.transfer import as_torch, to_host
+from kernelbook.cli import spmv_command
+from kernelbook.runtime.arrays.transfer import as_torch, to_host
 from kernelbook.spmv import TEMPLATES, as_matrix, build, load, tune
 from kernelbook.spmv.building import Builder
 from kernelbook.spmv.matrix.families import FAMILIES, generate
-from kernelbook.spmv.race import command, rival
+from kernelbook.spmv.race import rival
 from kernelbook.spmv.reference import Reference
 from kernelbook.spmv.tuning import candidates
 
@@ -163,7 +164,7 @@ def test_bands_are_tuned_apart_and_their_plan_is_right(monkeypatch):
 def test_the_command_races_cusparse(uneven, tmp_path, capsys):
     scipy.io.mmwrite(tmp_path / "A.mtx", uneven)
     options = ["--seconds", "1", "--dtype", "float64", "--save", str(tmp_path)]
-    assert command.main([str(tmp_path / "A.mtx"), *options]) == 0
+    assert spmv_command.main([str(tmp_path / "A.mtx"), *options]) == 0
     printed = capsys.readouterr().out
     assert "speed-up" in printed
     assert f"cuSPARSE {rival.version()}" in printed

@@ -14,7 +14,7 @@ import scipy.sparse as sparse
 import torch
 
 import kernelbook as kb
-from kernelbook.runtime.sass import opcodes
+from kernelbook.runtime.compile.sass import opcodes
 from kernelbook.spmv import TEMPLATES, as_matrix, build, design, load
 from kernelbook.spmv.matrix import limits
 from kernelbook.spmv.matrix.patterns import Pattern

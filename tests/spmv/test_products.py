@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from kernelbook.lessons.kit import cells
 from kernelbook.lessons.spmv_templates.faulty import rewritten, without_clearing
-from kernelbook.runtime.transfer import to_device, to_host
+from kernelbook.runtime.arrays.transfer import to_device, to_host
 from kernelbook.spmv import TEMPLATES, as_matrix, build, cuts_at_lengths
 from kernelbook.spmv.reference import Reference
 from kernelbook.spmv.templates import CATALOGUE, UPSTREAM

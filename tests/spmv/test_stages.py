@@ -10,12 +10,21 @@ import scipy.sparse as sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelbook.runtime.kernel import Kernel
-from kernelbook.spmv import TEMPLATES, as_matrix, code, compression, converting
+from kernelbook.runtime.launch.kernel import Kernel
+from kernelbook.spmv import TEMPLATES, as_matrix, codegen, converting
 from kernelbook.spmv.blocking import BalancedRowCut, Blocking, Bundle, ColumnCut, Cuts, NonzeroCut, RowCut
 from kernelbook.spmv.building import Builder
-from kernelbook.spmv.compression import FORMULAS, Branch, Constant, CycleIncrease, CycleLinear, Index, Linear
 from kernelbook.spmv.design import Design
+from kernelbook.spmv.formats import compression
+from kernelbook.spmv.formats.compression import (
+    FORMULAS,
+    Branch,
+    Constant,
+    CycleIncrease,
+    CycleLinear,
+    Index,
+    Linear,
+)
 from kernelbook.spmv.matrix.families import FAMILIES, generate
 from kernelbook.spmv.templates import UPSTREAM
 
@@ -94,10 +103,10 @@ def test_levels_nest_and_cover_every_nonzero_once(lengths, block, warp, thread):
 @pytest.mark.parametrize(("array", "formula"), EXAMPLES)
 def test_a_formula_fits_and_its_cuda_twin_agrees(array, formula):
     assert compression.compress(Index(np.array(array, np.int32), FORMULAS)) == formula
-    source = f'#include "spmv/indices.cuh"\n__global__ void expand({formula.c_type} f, int* out)'
+    source = f'#include "spmv/formats/indices.cuh"\n__global__ void expand({formula.c_type} f, int* out)'
     kernel = Kernel(source + "{ out[threadIdx.x] = f[threadIdx.x]; }", "expand")
     out = np.zeros(len(array), np.int32)
-    kernel(1, out.size, (code.pack([formula])[0], out))
+    kernel(1, out.size, (codegen.pack([formula])[0], out))
     assert out.tolist() == array
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from kernelbook.checks.cases import Case
 from kernelbook.checks.compare import is_whole, round_once, ulp_distance
-from kernelbook.runtime.dtypes import bits
+from kernelbook.checks.inputs.cases import Case
+from kernelbook.runtime.arrays.dtypes import bits
 
 Reference = Callable[..., np.ndarray]
 

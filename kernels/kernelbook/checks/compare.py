@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernelbook.runtime.dtypes import bits
+from kernelbook.runtime.arrays.dtypes import bits
 
 #: The distance between a number and a NaN, or between an infinity and anything else.
 FAR = np.iinfo(np.uint64).max

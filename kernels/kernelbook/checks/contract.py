@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from kernelbook.checks import cases, shaped
 from kernelbook.checks.answer import Answer, Reference, evaluate, is_elementwise
-from kernelbook.checks.cases import Case
 from kernelbook.checks.compare import is_whole
-from kernelbook.checks.shaped import Shaped
-from kernelbook.checks.signature import Signature
+from kernelbook.checks.inputs import cases, shaped
+from kernelbook.checks.inputs.cases import Case
+from kernelbook.checks.inputs.shaped import Shaped
+from kernelbook.checks.inputs.signature import Signature
+from kernelbook.checks.inputs.values import random_values
 from kernelbook.checks.tolerance import Tolerance
-from kernelbook.checks.values import random_values
-from kernelbook.runtime import dtypes as known
+from kernelbook.runtime.arrays import dtypes as known
 
 _FP8 = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")
 _WHOLE = (*(f"{sign}int{width}" for sign in ("", "u") for width in (8, 16, 32, 64)), "bool")

@@ -10,10 +10,10 @@ import numpy as np
 
 from kernelbook.checks import on_card, subject
 from kernelbook.checks.answer import Answer
-from kernelbook.checks.cases import Case, sweep
 from kernelbook.checks.contract import Contract
+from kernelbook.checks.inputs.cases import Case, sweep
+from kernelbook.checks.inputs.shaped import MASKED
 from kernelbook.checks.report import Outcome, Report
-from kernelbook.checks.shaped import MASKED
 from kernelbook.checks.subject import KILLED, REFUSED, Step
 from kernelbook.checks.tolerance import Errors
 from kernelbook.checks.trial import UNWRITTEN, WRONG, Failure, judge, run

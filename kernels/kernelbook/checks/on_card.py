@@ -13,16 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from kernelbook.checks.cases import Case
-from kernelbook.checks.signature import Shape
+from kernelbook.checks.inputs.cases import Case
+from kernelbook.checks.inputs.signature import Shape
 from kernelbook.checks.subject import REFUSED, Subject
 from kernelbook.checks.trial import Failure, Function, laid_out, scramble
 from kernelbook.measure.data import random_on_gpu
 from kernelbook.measure.roof import IMPOSSIBLE_SHARE, against_roof
 from kernelbook.measure.timer import GATE, SHARED, Contender, Row, card_is_shared
 from kernelbook.runtime import gpu
-from kernelbook.runtime.dtypes import bits
-from kernelbook.runtime.transfer import to_device, to_host
+from kernelbook.runtime.arrays.dtypes import bits
+from kernelbook.runtime.arrays.transfer import to_device, to_host
 
 _GATE_NS = 60_000_000
 _REHEARSAL_SHARE = 128

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from kernelbook.checks import shipping
-from kernelbook.checks.cases import Case
+from kernelbook.checks.inputs.cases import Case
 from kernelbook.checks.trial import Failure, Function, caught
-from kernelbook.runtime import arguments, gpu
+from kernelbook.runtime import gpu
+from kernelbook.runtime.arrays.transfer import as_torch
+from kernelbook.runtime.compile.nvrtc import CompileError
 from kernelbook.runtime.emulator import KernelFault
-from kernelbook.runtime.nvrtc import CompileError
-from kernelbook.runtime.transfer import as_torch
+from kernelbook.runtime.launch import arguments
 
 REFUSED, RAISED, KILLED = "refused", "raised by accident", "killed the CUDA context"
 

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from kernelbook.checks.answer import Answer, Reference
-from kernelbook.checks.cases import Case
 from kernelbook.checks.compare import FAR, is_whole, spell, ulp_distance
-from kernelbook.checks.layouts import Guarded, Place
+from kernelbook.checks.inputs.cases import Case
+from kernelbook.checks.inputs.layouts import Guarded, Place
 from kernelbook.checks.tolerance import Comparison, Errors, Tolerance
-from kernelbook.runtime.dtypes import bits
+from kernelbook.runtime.arrays.dtypes import bits
+from kernelbook.runtime.arrays.transfer import to_device
 from kernelbook.runtime.emulator import KernelFault
 from kernelbook.runtime.gpu import synchronize
 from kernelbook.runtime.text import printable
-from kernelbook.runtime.transfer import to_device
 
 Function = Callable[..., object]
 Finding = tuple[str, str] | None

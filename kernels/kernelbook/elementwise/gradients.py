@@ -9,13 +9,14 @@ from typing import Any
 
 import torch
 
-from kernelbook.elementwise import geometry
+from kernelbook.elementwise.gpu import geometry
 from kernelbook.elementwise.unary import Unary
-from kernelbook.runtime import hook, operands
-from kernelbook.runtime.arrays import view
-from kernelbook.runtime.repeats import Repeats
-from kernelbook.runtime.torch_private import undisturbed
-from kernelbook.runtime.tracking import traced
+from kernelbook.runtime import profiler_hook
+from kernelbook.runtime.arrays import operands
+from kernelbook.runtime.arrays.views import view
+from kernelbook.runtime.launch.launch_cache import Repeats
+from kernelbook.runtime.torch.torch_private import undisturbed
+from kernelbook.runtime.torch.tracking import traced
 
 Formula = Callable[..., torch.Tensor]
 
@@ -38,7 +39,7 @@ def gradient_of(function: Unary, schema: str, *defaults: Any) -> Callable[[Formu
     `defaults` is the function's option, if the formula takes none.
     """
     name, repeats = f"{function.name}_gradient", Repeats()
-    announce = hook.announcer(name, f"{function.name.capitalize()}Grad", inputs=2)
+    announce = profiler_hook.announcer(name, f"{function.name.capitalize()}Grad", inputs=2)
 
     def on_gpu(grad: torch.Tensor, saved: torch.Tensor, *options: Any) -> torch.Tensor | None:
         if not undisturbed():

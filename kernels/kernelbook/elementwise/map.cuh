@@ -2,7 +2,7 @@
 //
 // An Op is called as op(input, count), where input(k) loads a Pack of input k, and returns a Pack.
 #pragma once
-#include "elementwise/walk.cuh"
+#include "elementwise/gpu/walk.cuh"
 
 // The Op for a function of one Pack.
 template <class Function>

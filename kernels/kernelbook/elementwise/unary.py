@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from kernelbook.elementwise import geometry, threads
-from kernelbook.runtime import dtypes, hook, operands
-from kernelbook.runtime.arrays import HOST, TORCH, View, view
-from kernelbook.runtime.repeats import Repeats, Stretch
-from kernelbook.runtime.steps import Step
-from kernelbook.runtime.torch_private import undisturbed
+from kernelbook.elementwise.cpu import threads
+from kernelbook.elementwise.gpu import geometry
+from kernelbook.runtime import profiler_hook
+from kernelbook.runtime.arrays import dtypes, operands
+from kernelbook.runtime.arrays.views import HOST, TORCH, View, view
+from kernelbook.runtime.launch.launch_cache import Repeats, Stretch
+from kernelbook.runtime.launch.launch_spec import Step
+from kernelbook.runtime.torch.torch_private import undisturbed
 
 #: A kernel for `jobs.run`, and its options.
 Job = tuple[Any, tuple[int, ...]]
@@ -30,7 +32,7 @@ class Unary(ABC):
 
     def __init__(self) -> None:
         self.repeats = Repeats()
-        self._announce = hook.announcer(self.name, self.name.capitalize(), inputs=1)
+        self._announce = profiler_hook.announcer(self.name, self.name.capitalize(), inputs=1)
 
     @abstractmethod
     def functor(self, dtype: np.dtype, option: Any) -> tuple[str, np.unsignedinteger]:
@@ -105,6 +107,6 @@ class Unary(ABC):
 
 @functools.cache
 def _jobs() -> Any:
-    from kernelbook.elementwise import jobs
+    from kernelbook.elementwise.cpu import jobs
 
     return jobs

@@ -14,7 +14,7 @@ from kernelbook.measure import roof, timer
 from kernelbook.measure.data import fitting, random_pair
 from kernelbook.measure.timer import Call, Timing
 from kernelbook.runtime import emulator, gpu
-from kernelbook.runtime.dtypes import float32
+from kernelbook.runtime.arrays.dtypes import float32
 from kernelbook.runtime.text import code_span, markdown_table
 
 _LOOP_US = 5000  # a sample of Python's time

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from kernelbook.runtime import gpu
-from kernelbook.runtime.dtypes import bits
-from kernelbook.runtime.transfer import to_device
+from kernelbook.runtime.arrays.dtypes import bits
+from kernelbook.runtime.arrays.transfer import to_device
 
 _BLOCK = 2**22 + 15  # a prime, so that no power-of-two stride sees the block repeat
 _MEMORY_SHARE = 0.6

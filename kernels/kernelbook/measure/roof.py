@@ -7,8 +7,8 @@ from typing import Any
 
 from kernelbook.measure.data import random_pair
 from kernelbook.measure.timer import INSTRUMENTS, Cache, Call, Contender, Row, Timing, time_device
-from kernelbook.runtime.dtypes import float32
-from kernelbook.runtime.kernel import Kernel
+from kernelbook.runtime.arrays.dtypes import float32
+from kernelbook.runtime.launch.kernel import Kernel
 
 ROOF = "copy kernel"
 COPY = Kernel(INSTRUMENTS, "copy")

@@ -16,7 +16,7 @@ import numpy as np
 
 from kernelbook.runtime import gpu
 from kernelbook.runtime.gpu import synchronize
-from kernelbook.runtime.kernel import Kernel
+from kernelbook.runtime.launch.kernel import Kernel
 
 Call = Callable[[], object]
 #: Takes one set of arrays and returns the call to time, so that converting them stays out of the timing.

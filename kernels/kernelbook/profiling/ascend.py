@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from ctypes import POINTER, c_char_p, c_uint16, c_uint32, c_uint64, c_void_p
 from typing import Any
 
-from kernelbook.runtime.arrays import TORCH, kind_of
-from kernelbook.runtime.hook import dtype_name
+from kernelbook.runtime.arrays.views import TORCH, kind_of
+from kernelbook.runtime.profiler_hook import dtype_name
 
 LIBRARY = "libmsprofiler.so"
 MAX_RANK = 8

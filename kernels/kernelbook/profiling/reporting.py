@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from kernelbook.profiling import ascend
-from kernelbook.runtime import hook
-from kernelbook.runtime.arrays import TORCH, kind_of
+from kernelbook.runtime import profiler_hook
+from kernelbook.runtime.arrays.views import TORCH, kind_of
 
 # torch writes names into its trace unescaped: a quote or a tab ruins the file, and an accent the name.
 _NAME = re.compile(r"[ !#-\[\]-~]{1,1024}")
@@ -69,7 +69,7 @@ def report(
         stream = _whole_number(stream, "stream")
     if "torch_npu" in sys.modules and any(map(ascend.on_npu, (*inputs, *outputs))):
         return ascend.announce(name, op_type, inputs, outputs, blocks, stream)
-    return hook.announce(name, op_type, inputs, outputs, blocks, stream)
+    return profiler_hook.announce(name, op_type, inputs, outputs, blocks, stream)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from kernelbook.runtime.compile.sass import LISTING_ARCH
 from kernelbook.runtime.gpu import INSTALL_HINT, NoGPUError
-from kernelbook.runtime.sass import LISTING_ARCH
 
 # numba-cuda 0.30 looks this alias up when it first compiles, and NumPy 2.5 removed it.
 vars(np).setdefault("row_stack", lambda arrays: np.vstack(arrays))

@@ -5,10 +5,10 @@ A matrix goes through `converting`, `blocking`, `layouts`, `compression` and `co
 """
 
 from kernelbook.spmv.building import build, load
+from kernelbook.spmv.cg.solver import cg
 from kernelbook.spmv.converting import cuts_at_lengths
 from kernelbook.spmv.matrix.sources import as_matrix
 from kernelbook.spmv.plan import Plan
-from kernelbook.spmv.solving.solver import cg
 from kernelbook.spmv.templates import TEMPLATES
 from kernelbook.spmv.tuning.tuner import tune
 

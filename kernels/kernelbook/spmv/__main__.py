@@ -2,6 +2,6 @@
 
 import sys
 
-from kernelbook.spmv.race import command
+from kernelbook.cli import spmv_command
 
-sys.exit(command.main(sys.argv[1:]))
+sys.exit(spmv_command.main(sys.argv[1:]))

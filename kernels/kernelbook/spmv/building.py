@@ -4,15 +4,15 @@ import os
 from typing import Any
 
 from kernelbook.spmv import design as designs
-from kernelbook.spmv.choosing import choose
 from kernelbook.spmv.design import Design
+from kernelbook.spmv.formats.storage import Format
 from kernelbook.spmv.matrix.csr import Matrix, using
 from kernelbook.spmv.matrix.sources import plannable
-from kernelbook.spmv.operating.pair import Pair
-from kernelbook.spmv.operating.product import Product
 from kernelbook.spmv.plan import Plan
+from kernelbook.spmv.product.pair import Pair
+from kernelbook.spmv.product.product import Product
 from kernelbook.spmv.stages import Stages
-from kernelbook.spmv.storage import Format
+from kernelbook.spmv.tuning.heuristics import choose
 
 
 def build(

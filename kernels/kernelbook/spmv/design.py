@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kernelbook.runtime.cache import write_atomically
+from kernelbook.runtime.disk_cache import write_atomically
 from kernelbook.runtime.text import printable
 from kernelbook.spmv.matrix.limits import MAX_PARTS
 from kernelbook.spmv.matrix.patterns import Pattern

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernelbook.runtime.arrays import View, view
-from kernelbook.runtime.kernel import Kernel
-from kernelbook.runtime.steps import At, Step, numbers
-from kernelbook.spmv import code
+from kernelbook.runtime.arrays.views import View, view
+from kernelbook.runtime.launch.kernel import Kernel
+from kernelbook.runtime.launch.launch_spec import At, Step, numbers
+from kernelbook.spmv import codegen
 from kernelbook.spmv.design import Design
+from kernelbook.spmv.formats.storage import Format
 from kernelbook.spmv.ragged import ceil_div
-from kernelbook.spmv.storage import Format
 
 _CLEARING_THREADS, _MOST_CLEARING_BLOCKS = 256, 1024  # starting more blocks costs more than their stores
 
@@ -29,12 +29,12 @@ class Launch(NamedTuple):
     clears: bool = False  # y, and so never reads x
 
     def kernel_for(self, strided_x: bool) -> Kernel:
-        return code.for_strided_x(self.kernel) if strided_x and not self.clears else self.kernel
+        return codegen.for_strided_x(self.kernel) if strided_x and not self.clears else self.kernel
 
     def step(self, x: View, y: View, alpha: float = 1, beta: float = 0) -> Step:
         """Over the arrays x and y, in that order. Each is a vector or one column."""
         x_stride, y_stride, scalars = x.strides[0], y.strides[0], numbers(y.dtype, alpha, beta)
-        arguments = code.Arguments(
+        arguments = codegen.Arguments(
             a=self.struct,
             x=At(0, self.first_column * x_stride),
             x_stride=np.int32(x_stride),
@@ -51,18 +51,20 @@ def launches(design: Design, formats: Sequence[Format]) -> Iterator[Launch]:
     for (_, parameters), stored in zip(design.choices, formats, strict=True):
         views = tuple(map(view, stored.arrays.values()))
         if stored.cleared_rows and stored.first_column == 0:  # once for each band, by its first part
-            struct = code.pack([stored.cleared, stored.cleared_rows])
+            struct = codegen.pack([stored.cleared, stored.cleared_rows])
             blocks = min(ceil_div(stored.cleared_rows, _CLEARING_THREADS), _MOST_CLEARING_BLOCKS)
-            yield Launch(code.clear_kernel(stored), blocks, _CLEARING_THREADS, 0, struct, views, clears=True)
+            yield Launch(
+                codegen.clear_kernel(stored), blocks, _CLEARING_THREADS, 0, struct, views, clears=True
+            )
         if not stored.teams:
             continue
         threads, lanes = parameters["threads"], parameters.get("lanes", 1)
         yield Launch(
-            code.multiply_kernel(stored),
+            codegen.multiply_kernel(stored),
             stored.blocks(threads, lanes),
             threads,
             stored.shared_bytes,
-            code.pack(list(code.members(stored, lanes).values())),
+            codegen.pack(list(codegen.members(stored, lanes).values())),
             views,
             stored.first_column,
         )

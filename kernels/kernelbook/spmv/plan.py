@@ -10,18 +10,18 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from kernelbook.runtime.arrays import CUPY, NUMPY, kind_of
-from kernelbook.runtime.torch_private import undisturbed
-from kernelbook.runtime.tracking import tracked
-from kernelbook.spmv import code
+from kernelbook.runtime.arrays.views import CUPY, NUMPY, kind_of
+from kernelbook.runtime.torch.torch_private import undisturbed
+from kernelbook.runtime.torch.tracking import tracked
+from kernelbook.spmv import codegen
 from kernelbook.spmv import design as designs
 from kernelbook.spmv.design import Design
+from kernelbook.spmv.formats.storage import Format
 from kernelbook.spmv.launching import Launch
 from kernelbook.spmv.matrix.patterns import Pattern
-from kernelbook.spmv.operating import vectors
-from kernelbook.spmv.operating.pair import Pair, pair_of
-from kernelbook.spmv.operating.product import Product
-from kernelbook.spmv.storage import Format
+from kernelbook.spmv.product import vectors
+from kernelbook.spmv.product.pair import Pair, pair_of
+from kernelbook.spmv.product.product import Product
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +90,7 @@ class Plan(_Name):
         if undisturbed() and (y := self._pair.again(self._side, x, out, alpha, beta)) is not None:
             return y
         if tracked(x, out):
-            from kernelbook.spmv.operating.torch_op import through_torch
+            from kernelbook.spmv.product.torch_op import through_torch
 
             return through_torch(self._key, self._side, self.shape, x, out, alpha, beta)
         return self._pair.multiply(self._side, x, out, alpha, beta)
@@ -194,7 +194,7 @@ class Plan(_Name):
             f"{name}: " + " ".join(f"{key}={value}" for key, value in parameters.items())
             for name, parameters in self.design.choices
         )
-        return code.listing(self.formats, list(headings))
+        return codegen.listing(self.formats, list(headings))
 
     @property
     def nbytes(self) -> int:

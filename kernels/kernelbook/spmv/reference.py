@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelbook.runtime.dtypes import float64
+from kernelbook.runtime.arrays.dtypes import float64
 from kernelbook.spmv import ragged
 from kernelbook.spmv.matrix.csr import Matrix
 from kernelbook.spmv.matrix.values import converted

@@ -7,9 +7,9 @@ from dataclasses import replace
 from kernelbook.spmv import converting
 from kernelbook.spmv.converting import Part
 from kernelbook.spmv.design import Choice, Design
+from kernelbook.spmv.formats.storage import Format, Packing, store
 from kernelbook.spmv.layouts import Layout
 from kernelbook.spmv.matrix.csr import Matrix
-from kernelbook.spmv.storage import Format, Packing, store
 from kernelbook.spmv.templates import Template, template_named
 
 

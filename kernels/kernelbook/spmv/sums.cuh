@@ -1,7 +1,7 @@
 #pragma once
-#include "runtime/early.cuh"
-#include "spmv/indices.cuh"
-#include "spmv/values.cuh"
+#include "runtime/launch/dependent_launch.cuh"
+#include "spmv/formats/indices.cuh"
+#include "spmv/formats/values.cuh"
 // What every template shares: reading x, writing y, and adding within a thread and within a warp.
 // A is the generated struct that describes the stored matrix, and X is an Input or a copy of some of it.
 

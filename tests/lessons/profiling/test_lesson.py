@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from kernelbook.checks.compare import same_bits
-from kernelbook.checks.values import random_values
+from kernelbook.checks.inputs.values import random_values
 from kernelbook.lessons import kit
 from kernelbook.lessons.kit import cells
 from kernelbook.lessons.kit.experiment import Result
@@ -14,9 +14,9 @@ from kernelbook.lessons.kit.records import Record
 from kernelbook.lessons.profiling import capture, experiments, plots, sample, small_model
 from kernelbook.lessons.profiling.capture import scrub
 from kernelbook.profiling import report
-from kernelbook.profiling.reading import parse
-from kernelbook.runtime.dtypes import float32
-from kernelbook.runtime.transfer import to_device, to_host
+from kernelbook.profiling.readers.reading import parse
+from kernelbook.runtime.arrays.dtypes import float32
+from kernelbook.runtime.arrays.transfer import to_device, to_host
 
 ADDERS = list(cells.load("profiling").adders.values())
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from kernelbook.checks.compare import round_once
-from kernelbook.checks.values import random_values
+from kernelbook.checks.inputs.values import random_values
 from kernelbook.lessons.tanh import proof, search
 from kernelbook.lessons.tanh.sweep import DTYPES
 from kernelbook.lessons.tanh.ties import rounding_interval, tie_margin
-from kernelbook.runtime.dtypes import float16
-from kernelbook.runtime.source import read
+from kernelbook.runtime.arrays.dtypes import float16
+from kernelbook.runtime.compile.source import read
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)

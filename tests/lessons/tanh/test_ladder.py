@@ -7,15 +7,15 @@ import pandas as pd
 import pytest
 
 from kernelbook.checks.compare import same_bits, ulp_distance
-from kernelbook.checks.values import every_value, random_values
+from kernelbook.checks.inputs.values import every_value, random_values
 from kernelbook.elementwise.tanh.reference import tanh_reference
 from kernelbook.lessons import kit
 from kernelbook.lessons.kit import Rung, cells
 from kernelbook.lessons.tanh import cost, experiments, plots, survey, sweep
 from kernelbook.runtime import gpu
-from kernelbook.runtime.dtypes import bfloat16, bits, float16
-from kernelbook.runtime.sass import opcodes
-from kernelbook.runtime.transfer import to_device, to_host
+from kernelbook.runtime.arrays.dtypes import bfloat16, bits, float16
+from kernelbook.runtime.arrays.transfer import to_device, to_host
+from kernelbook.runtime.compile.sass import opcodes
 
 PATH = cells.CHAPTERS / "tanh.ipynb"
 CHAPTER = cells.load("tanh")

@@ -5,14 +5,14 @@ import pandas as pd
 import pytest
 
 from kernelbook.checks.compare import same_bits
-from kernelbook.checks.values import every_value, random_patterns
+from kernelbook.checks.inputs.values import every_value, random_patterns
 from kernelbook.elementwise.tanh.reference import tanh_reference
 from kernelbook.lessons.kit import records
 from kernelbook.lessons.kit.experiment import Result
 from kernelbook.lessons.tanh import experiments, plots, survey, sweep
-from kernelbook.runtime.dtypes import bfloat16, bits, float16
-from kernelbook.runtime.kernel import Kernel
-from kernelbook.runtime.source import read
+from kernelbook.runtime.arrays.dtypes import bfloat16, bits, float16
+from kernelbook.runtime.compile.source import read
+from kernelbook.runtime.launch.kernel import Kernel
 
 PLANTED = """
 struct Identity { __device__ float operator()(float x) const { return x; } };

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sparse
 
 from kernelbook.lessons.spmv_tuner import kinds
-from kernelbook.runtime.transfer import to_host
+from kernelbook.runtime.arrays.transfer import to_host
 from kernelbook.spmv import as_matrix
 from kernelbook.spmv.building import Builder
 from kernelbook.spmv.design import Design

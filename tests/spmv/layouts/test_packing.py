@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sparse
 
-from kernelbook.runtime.sass import opcodes
+from kernelbook.runtime.compile.sass import opcodes
 from kernelbook.spmv import as_matrix, build, load
 from kernelbook.spmv.building import Builder
 from kernelbook.spmv.design import Design

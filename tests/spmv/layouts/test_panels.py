@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sparse
 
-from kernelbook.runtime.sass import opcodes
+from kernelbook.runtime.compile.sass import opcodes
 from kernelbook.spmv import as_matrix, build
 from kernelbook.spmv.matrix.families import generate
 from kernelbook.spmv.ragged import on_host

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from kernelbook.runtime.dtypes import bfloat16, bits, float16, float32, float64
-from kernelbook.runtime.transfer import to_device
+from kernelbook.runtime.arrays.dtypes import bfloat16, bits, float16, float32, float64
+from kernelbook.runtime.arrays.transfer import to_device
 from kernelbook.spmv.matrix.values import converted, summed
 from kernelbook.spmv.ragged import changes, on_host
 

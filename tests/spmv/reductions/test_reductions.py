@@ -5,7 +5,7 @@ import pytest
 
 from kernelbook.lessons.spmv_templates.faulty import without_clearing
 from kernelbook.lessons.spmv_templates.tracing import trace
-from kernelbook.runtime.sass import opcodes
+from kernelbook.runtime.compile.sass import opcodes
 from kernelbook.spmv import as_matrix, build
 from kernelbook.spmv.reference import Reference
 from kernelbook.spmv.templates import UPSTREAM

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 import scipy.io
 
+from kernelbook.cli import spmv_command
 from kernelbook.runtime import gpu
 from kernelbook.spmv import tune
-from kernelbook.spmv.race import command
 from kernelbook.spmv.tuning import cache_warming, tuner
 from kernelbook.spmv.tuning.search import Search
 
@@ -37,7 +37,7 @@ def test_without_a_gpu_tune_points_to_build_and_the_command_says_what_is_missing
     with pytest.raises(gpu.NoGPUError, match=r"kb\.spmv\.build"):
         tune(matrix)
     scipy.io.mmwrite(tmp_path / "A.mtx", matrix.to_scipy())
-    assert command.main([str(tmp_path / "A.mtx")]) == 0
+    assert spmv_command.main([str(tmp_path / "A.mtx")]) == 0
     assert "cuSPARSE need an NVIDIA GPU" in capsys.readouterr().out
 
 

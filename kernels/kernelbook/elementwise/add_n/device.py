@@ -5,17 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelbook.elementwise import geometry
 from kernelbook.elementwise.add_n import terms
 from kernelbook.elementwise.add_n.activations import Activation
 from kernelbook.elementwise.add_n.terms import DENSE, Term
-from kernelbook.runtime import dtypes, operands
-from kernelbook.runtime.arrays import View
-from kernelbook.runtime.keeping import Keeper
-from kernelbook.runtime.kernel import instance
-from kernelbook.runtime.operands import Axis
-from kernelbook.runtime.repeats import Stretch
-from kernelbook.runtime.steps import At, Step
+from kernelbook.elementwise.gpu import geometry
+from kernelbook.runtime.arrays import dtypes, operands
+from kernelbook.runtime.arrays.operands import Axis
+from kernelbook.runtime.arrays.views import View
+from kernelbook.runtime.launch.kernel import instance
+from kernelbook.runtime.launch.launch_cache import Stretch
+from kernelbook.runtime.launch.launch_spec import At, Step
+from kernelbook.runtime.launch.lifetimes import Keeper
 
 SOURCE = Path(__file__).with_name("sum.cu")
 

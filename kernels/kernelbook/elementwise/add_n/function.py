@@ -8,10 +8,10 @@ import numpy as np
 from kernelbook.elementwise.add_n.activations import ACTIVATIONS
 from kernelbook.elementwise.add_n.operation import REPEATS, apply, checked, on_host
 from kernelbook.elementwise.add_n.rows import Rows
-from kernelbook.runtime import hook
-from kernelbook.runtime.arrays import HOST, view
-from kernelbook.runtime.torch_private import undisturbed
-from kernelbook.runtime.tracking import traced, tracked
+from kernelbook.runtime import profiler_hook
+from kernelbook.runtime.arrays.views import HOST, view
+from kernelbook.runtime.torch.torch_private import undisturbed
+from kernelbook.runtime.torch.tracking import traced, tracked
 
 
 def add_n(xs: Sequence[Any], *, out: Any = None, then: str | None = None) -> Any:
@@ -43,7 +43,7 @@ def add_n(xs: Sequence[Any], *, out: Any = None, then: str | None = None) -> Any
         raise ValueError("xs is empty: pass at least one array")
     if then is not None and not (isinstance(then, str) and then in ACTIVATIONS):
         raise ValueError(f"then is {then!r}: pass None, 'tanh' or 'hardshrink'")
-    if type(xs[0]) is np.ndarray and then is None and not hook.listening():
+    if type(xs[0]) is np.ndarray and then is None and not profiler_hook.listening():
         total = on_host().plain_sum(xs, out)
         if total is not None:
             return total

@@ -9,8 +9,8 @@ import numpy as np
 from kernelbook.elementwise.add_n import host_kernel, terms
 from kernelbook.elementwise.add_n.activations import Activation
 from kernelbook.elementwise.add_n.terms import EXTENTS, FIRST_AXIS, OUT, Term
-from kernelbook.elementwise.threads import blocks, in_threads, team
-from kernelbook.runtime.arrays import View
+from kernelbook.elementwise.cpu.threads import blocks, in_threads, team
+from kernelbook.runtime.arrays.views import View
 
 _BYTES_TO_STREAM = 2**23  # a smaller result may still be in cache when it is next read
 

@@ -13,7 +13,6 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from kernelbook.elementwise import host_cache
 from kernelbook.elementwise.add_n import terms
 from kernelbook.elementwise.add_n.terms import (
     ADDRESS,
@@ -27,7 +26,8 @@ from kernelbook.elementwise.add_n.terms import (
     ROW_STRIDE,
     STORED,
 )
-from kernelbook.runtime import dtypes
+from kernelbook.elementwise.cpu import numba_cache
+from kernelbook.runtime.arrays import dtypes
 
 #: An empty array tells the kernel the dtype. Numba has no 16-bit floats, so integers stand for them.
 STAND_INS = {dtype: np.empty(0, dtype) for dtype in DTYPES}
@@ -271,7 +271,7 @@ def _rows_adjoin(table: Any) -> bool:
     return adjoin
 
 
-@host_cache.cached(terms)
+@numba_cache.cached(terms)
 @numba.njit(nogil=True, error_model="numpy")
 def sum_range(table: Any, zero: float, start: int, stop: int, address: int, like: Any, stream: bool) -> None:
     """Write elements `start` to `stop` of the table's walk, one after another, from `address` on."""

@@ -7,10 +7,11 @@ from typing import Any
 from kernelbook.elementwise.add_n import device, terms
 from kernelbook.elementwise.add_n.activations import ACTIVATIONS
 from kernelbook.elementwise.add_n.terms import DENSE, Sparse
-from kernelbook.runtime import dtypes, hook
-from kernelbook.runtime.arrays import HOST
-from kernelbook.runtime.repeats import Repeats
-from kernelbook.runtime.torch_private import undisturbed
+from kernelbook.runtime import profiler_hook
+from kernelbook.runtime.arrays import dtypes
+from kernelbook.runtime.arrays.views import HOST
+from kernelbook.runtime.launch.launch_cache import Repeats
+from kernelbook.runtime.torch.torch_private import undisturbed
 
 REPEATS = Repeats()
 
@@ -37,7 +38,7 @@ def checked(xs: Sequence[Any], out: Any, then: str | None, option: Hashable, kee
     result, activation = terms.output(out, inputs), ACTIVATIONS[then] if then else None
     if not result.size:
         return result.array
-    announce, views = hook.announcer("add_n", "AddN", len(inputs)), device.arrays(inputs, result)
+    announce, views = profiler_hook.announcer("add_n", "AddN", len(inputs)), device.arrays(inputs, result)
     with announce(*views):
         if result.device == HOST:
             on_host().run(inputs, result, activation)

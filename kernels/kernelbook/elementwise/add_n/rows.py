@@ -5,8 +5,8 @@ from typing import Any
 
 from kernelbook.elementwise.add_n.sorting import sort_rows
 from kernelbook.elementwise.add_n.terms import Sparse
-from kernelbook.runtime.keeping import Keeper
-from kernelbook.runtime.tracking import tracked
+from kernelbook.runtime.launch.lifetimes import Keeper
+from kernelbook.runtime.torch.tracking import tracked
 
 
 class Rows:

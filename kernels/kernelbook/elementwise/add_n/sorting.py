@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from kernelbook.elementwise import geometry
-from kernelbook.runtime import dtypes
-from kernelbook.runtime.arrays import CUPY, HOST, NUMPY, TORCH, View, view
-from kernelbook.runtime.kernel import instance
-from kernelbook.runtime.operands import require_aligned, require_together
-from kernelbook.runtime.transfer import as_cupy
+from kernelbook.elementwise.gpu import geometry
+from kernelbook.runtime.arrays import dtypes
+from kernelbook.runtime.arrays.operands import require_aligned, require_together
+from kernelbook.runtime.arrays.transfer import as_cupy
+from kernelbook.runtime.arrays.views import CUPY, HOST, NUMPY, TORCH, View, view
+from kernelbook.runtime.launch.kernel import instance
 
 _SOURCE = Path(__file__).with_name("sort.cu")
 _MOST_COUNTED = 2**16  # counting grows faster than a radix sort does

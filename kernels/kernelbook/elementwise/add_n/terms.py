@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from kernelbook.runtime import dtypes, operands
-from kernelbook.runtime.arrays import View, view
+from kernelbook.runtime.arrays import dtypes, operands
+from kernelbook.runtime.arrays.views import View, view
 
 DTYPES = (*dtypes.FLOATS, dtypes.int32, dtypes.int64)
 

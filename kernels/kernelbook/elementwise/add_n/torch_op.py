@@ -16,7 +16,7 @@ from kernelbook.elementwise.add_n.terms import DENSE, Sparse
 from kernelbook.elementwise.gradients import eager
 from kernelbook.elementwise.hardshrink.torch_op import hardshrink_gradient
 from kernelbook.elementwise.tanh.torch_op import tanh_gradient
-from kernelbook.runtime.tracking import call_op, traced
+from kernelbook.runtime.torch.tracking import call_op, traced
 
 Tensors = list[torch.Tensor]
 

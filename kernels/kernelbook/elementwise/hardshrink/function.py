@@ -4,8 +4,8 @@ import numbers
 from typing import Any
 
 from kernelbook.elementwise.hardshrink.operation import HARDSHRINK
-from kernelbook.runtime.torch_private import undisturbed
-from kernelbook.runtime.tracking import tracked
+from kernelbook.runtime.torch.torch_private import undisturbed
+from kernelbook.runtime.torch.tracking import tracked
 
 
 def hardshrink(x: Any, lambd: float = 0.5, *, out: Any = None) -> Any:

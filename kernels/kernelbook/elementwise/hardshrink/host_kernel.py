@@ -5,7 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from kernelbook.elementwise import host_cache, jobs
+from kernelbook.elementwise.cpu import jobs, numba_cache
 
 
 @numba.njit(inline="always")
@@ -25,7 +25,7 @@ def _shrink_share(job: int, signed: Any) -> None:
         _shrink(x, out, jobs.option(job, 1))
 
 
-@host_cache.cached(jobs)
+@numba_cache.cached(jobs)
 @numba.njit(nogil=True)
 def shrink(job: int) -> None:
     """Its options are the size of an element, and the bits of the largest magnitude that becomes zero."""

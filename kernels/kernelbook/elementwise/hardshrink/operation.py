@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelbook.elementwise.hardshrink.reference import hardshrink_reference, round_lambda
 from kernelbook.elementwise.unary import Job, Unary
-from kernelbook.runtime.dtypes import C_NAMES, bits
+from kernelbook.runtime.arrays.dtypes import C_NAMES, bits
 
 
 class Hardshrink(Unary):

@@ -1,6 +1,6 @@
 // Hardshrink of one element and of one pack.
 #pragma once
-#include "elementwise/pack.cuh"
+#include "elementwise/gpu/pack.cuh"
 
 // Asks "is it inside?", so that a NaN, which fails every comparison, passes through.
 template <class T>

@@ -8,8 +8,8 @@ import torch
 from kernelbook.elementwise.gradients import eager, gradient_of
 from kernelbook.elementwise.hardshrink.operation import HARDSHRINK
 from kernelbook.elementwise.hardshrink.reference import round_lambda
-from kernelbook.runtime.hook import dtype_name
-from kernelbook.runtime.tracking import call_op, traced
+from kernelbook.runtime.profiler_hook import dtype_name
+from kernelbook.runtime.torch.tracking import call_op, traced
 
 
 def through_torch(x: Any, out: Any, lambd: float) -> torch.Tensor:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from kernelbook.elementwise.tanh.operation import TANH
-from kernelbook.runtime.torch_private import undisturbed
-from kernelbook.runtime.tracking import tracked
+from kernelbook.runtime.torch.torch_private import undisturbed
+from kernelbook.runtime.torch.tracking import tracked
 
 
 def tanh(x: Any, *, approx: bool = False, out: Any = None) -> Any:

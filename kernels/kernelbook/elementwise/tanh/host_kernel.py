@@ -6,7 +6,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from kernelbook.elementwise import host_cache, jobs
+from kernelbook.elementwise.cpu import jobs, numba_cache
 
 _LIMIT = 10.0  # from 9.011 on, the answer is 1
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
@@ -15,7 +15,7 @@ _TAYLOR = tuple(1 / math.factorial(power) for power in range(13, 1, -1))
 _STEP = 256
 
 
-@host_cache.cached(jobs)
+@numba_cache.cached(jobs)
 @numba.njit(nogil=True)
 def look_up(job: int) -> None:
     """Its option is the address of the table."""
@@ -25,7 +25,7 @@ def look_up(job: int) -> None:
         out[i] = table[x[i]]
 
 
-@host_cache.cached(jobs)
+@numba_cache.cached(jobs)
 @numba.njit(nogil=True)
 def tanh32(job: int) -> None:
     x, out = jobs.share(job, np.float32)

@@ -6,8 +6,8 @@ import numpy as np
 
 from kernelbook.elementwise.tanh.reference import correct_patterns, tanh_reference
 from kernelbook.elementwise.unary import Job, Unary
-from kernelbook.runtime.arrays import HOST, View
-from kernelbook.runtime.dtypes import C_NAMES
+from kernelbook.runtime.arrays.dtypes import C_NAMES
+from kernelbook.runtime.arrays.views import HOST, View
 
 _NO_STATE = np.uint8(0)  # an empty struct is one byte long
 

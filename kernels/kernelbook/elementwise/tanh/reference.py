@@ -3,8 +3,8 @@
 import numpy as np
 
 from kernelbook.checks.compare import round_once
-from kernelbook.checks.values import every_value
-from kernelbook.runtime.dtypes import bits
+from kernelbook.checks.inputs.values import every_value
+from kernelbook.runtime.arrays.dtypes import bits
 
 _TABLES: dict[np.dtype, np.ndarray] = {}
 

@@ -1,6 +1,6 @@
 // Tanh of a pack: Tanh<T> by default, and ApproxTanh<T> for the 16-bit types.
 #pragma once
-#include "elementwise/pack.cuh"
+#include "elementwise/gpu/pack.cuh"
 
 // Widens both halves of a word, applies f, and rounds both back in one instruction.
 template <class F>

@@ -6,7 +6,7 @@ import torch
 
 from kernelbook.elementwise.gradients import eager, gradient_of
 from kernelbook.elementwise.tanh.operation import TANH
-from kernelbook.runtime.tracking import call_op, traced
+from kernelbook.runtime.torch.tracking import call_op, traced
 
 
 def through_torch(x: Any, out: Any, approx: bool) -> torch.Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kernelbook.checks.compare import round_once, ulp_distance
-from kernelbook.runtime.dtypes import bfloat16, float16
+from kernelbook.runtime.arrays.dtypes import bfloat16, float16
 
 COUNTS = tuple(2**power for power in range(1, 11))
 ELEMENTS = 2048

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from kernelbook.checks.compare import spell, ulp_distance
-from kernelbook.checks.values import random_values
+from kernelbook.checks.inputs.values import random_values
 from kernelbook.elementwise.add_n.reference import add_n_reference
-from kernelbook.elementwise.geometry import blocks
+from kernelbook.elementwise.gpu.geometry import blocks
 from kernelbook.lessons.kit.exercise import Exercise, expect
-from kernelbook.runtime.arrays import view
-from kernelbook.runtime.dtypes import float16, float32
-from kernelbook.runtime.kernel import Kernel
+from kernelbook.runtime.arrays.dtypes import float16, float32
+from kernelbook.runtime.arrays.transfer import aligned_copy
+from kernelbook.runtime.arrays.views import view
+from kernelbook.runtime.launch.kernel import Kernel
+from kernelbook.runtime.launch.numba_kernel import NumbaKernel
 from kernelbook.runtime.numba_cuda import cuda
-from kernelbook.runtime.numba_kernel import NumbaKernel
-from kernelbook.runtime.transfer import aligned_copy
 
 _THREADS = 32
 

@@ -8,13 +8,14 @@ import numba
 import numpy as np
 import pandas as pd
 
-from kernelbook.checks.values import random_values
-from kernelbook.elementwise import geometry, threads
+from kernelbook.checks.inputs.values import random_values
 from kernelbook.elementwise.add_n import device, host
 from kernelbook.elementwise.add_n.activations import ACTIVATIONS
 from kernelbook.elementwise.add_n.function import add_n
 from kernelbook.elementwise.add_n.reference import add_n_reference
 from kernelbook.elementwise.add_n.terms import Term
+from kernelbook.elementwise.cpu import threads
+from kernelbook.elementwise.gpu import geometry
 from kernelbook.elementwise.tanh.function import tanh
 from kernelbook.lessons.add_n.tracing import Sum
 from kernelbook.lessons.kit.experiment import Experiment, Result
@@ -24,9 +25,9 @@ from kernelbook.lessons.kit.unary import OURS
 from kernelbook.measure.data import fitting, random_on_gpu
 from kernelbook.measure.roof import COPY, against_roof
 from kernelbook.measure.timer import Call, Row, time_python
-from kernelbook.runtime.arrays import view
-from kernelbook.runtime.dtypes import float32
-from kernelbook.runtime.transfer import aligned_copy, as_torch, to_host
+from kernelbook.runtime.arrays.dtypes import float32
+from kernelbook.runtime.arrays.transfer import aligned_copy, as_torch, to_host
+from kernelbook.runtime.arrays.views import view
 
 ORIGINAL = 1280 * 2560
 LARGE = 2**26

@@ -9,7 +9,7 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
 from kernelbook.lessons.kit import style
-from kernelbook.runtime.source import PACKAGE
+from kernelbook.runtime.compile.source import PACKAGE
 
 LIBRARY = PACKAGE / "elementwise" / "add_n"
 

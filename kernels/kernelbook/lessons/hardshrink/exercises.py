@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from kernelbook.checks import cases
-from kernelbook.checks.values import random_values
-from kernelbook.elementwise.geometry import blocks
+from kernelbook.checks.inputs import cases
+from kernelbook.checks.inputs.values import random_values
+from kernelbook.elementwise.gpu.geometry import blocks
 from kernelbook.elementwise.hardshrink.reference import hardshrink_reference
 from kernelbook.lessons.kit.exercise import Exercise, expect
 from kernelbook.lessons.kit.rungs import expect_matches
-from kernelbook.runtime.dtypes import float32
-from kernelbook.runtime.kernel import Kernel
+from kernelbook.runtime.arrays.dtypes import float32
+from kernelbook.runtime.arrays.transfer import aligned_copy
+from kernelbook.runtime.launch.kernel import Kernel
+from kernelbook.runtime.launch.numba_kernel import NumbaKernel
 from kernelbook.runtime.numba_cuda import cuda
-from kernelbook.runtime.numba_kernel import NumbaKernel
-from kernelbook.runtime.transfer import aligned_copy
 
 _LAMBD = np.float32(0.3)
 _THREADS = 32

@@ -24,7 +24,7 @@ from kernelbook.lessons.kit.unary import (
 )
 from kernelbook.measure.roof import COPY, against_roof
 from kernelbook.measure.timer import Contender, Row
-from kernelbook.runtime.dtypes import float16
+from kernelbook.runtime.arrays.dtypes import float16
 
 _LIBRARY = UnaryBenchmark(hardshrink, HARDSHRINK, 0.5, hardshrink_reference)
 _BLOCK_SIZES = (32, 64, 128, 256, 512, 1024)

@@ -4,9 +4,9 @@ import numpy as np
 
 from kernelbook.elementwise.hardshrink.operation import HARDSHRINK
 from kernelbook.runtime import emulator
-from kernelbook.runtime.arrays import view
-from kernelbook.runtime.source import PACKAGE
-from kernelbook.runtime.transfer import aligned_copy
+from kernelbook.runtime.arrays.transfer import aligned_copy
+from kernelbook.runtime.arrays.views import view
+from kernelbook.runtime.compile.source import PACKAGE
 
 LIBRARY = PACKAGE / "elementwise"
 

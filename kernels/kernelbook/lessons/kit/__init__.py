@@ -1,16 +1,16 @@
 """What every chapter is made with. The names here are those that its cells use."""
 
-from kernelbook.checks import cases
 from kernelbook.checks.compare import round_once, same_bits, ulp_distance
-from kernelbook.checks.values import every_value, random_values
+from kernelbook.checks.inputs import cases
+from kernelbook.checks.inputs.values import every_value, random_values
 from kernelbook.lessons.kit import diagrams, mapping, show, speed
 from kernelbook.lessons.kit.inspection import accesses, bound, compiled, launches, loads, opcodes
 from kernelbook.lessons.kit.rungs import Rung, check
 from kernelbook.lessons.kit.targets import verdicts
-from kernelbook.runtime.dtypes import bfloat16, bits, float16, float32
+from kernelbook.runtime.arrays.dtypes import bfloat16, bits, float16, float32
+from kernelbook.runtime.arrays.transfer import aligned_copy, as_torch, to_device, to_host
 from kernelbook.runtime.gpu import available as has_gpu
 from kernelbook.runtime.gpu import card
-from kernelbook.runtime.transfer import aligned_copy, as_torch, to_device, to_host
 
 __all__ = [
     "Rung",

@@ -3,7 +3,7 @@
 import importlib
 
 from kernelbook.lessons.kit.experiment import Experiment
-from kernelbook.runtime.source import PACKAGE
+from kernelbook.runtime.compile.source import PACKAGE
 
 
 def experiments() -> dict[str, Experiment]:

@@ -6,7 +6,7 @@ import linecache
 import types
 from pathlib import Path
 
-from kernelbook.runtime.source import PACKAGE
+from kernelbook.runtime.compile.source import PACKAGE
 
 #: Only a clone has this folder. A running notebook passes its own kernels, and never looks here.
 CHAPTERS = PACKAGE.parents[1] / "chapters"

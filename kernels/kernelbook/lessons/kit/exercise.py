@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from kernelbook.runtime.source import essence, python_text
+from kernelbook.runtime.compile.source import essence, python_text
 
 
 class WrongAnswerError(Exception):

@@ -13,7 +13,7 @@ from kernelbook.lessons.kit.fingerprints import digest
 from kernelbook.lessons.kit.records import Record
 from kernelbook.measure.timer import Row
 from kernelbook.runtime import gpu
-from kernelbook.runtime.source import PACKAGE
+from kernelbook.runtime.compile.source import PACKAGE
 
 LESSONS = PACKAGE / "lessons"
 

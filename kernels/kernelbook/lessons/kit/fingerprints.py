@@ -15,9 +15,9 @@ from typing import Any
 import cupy
 import numpy as np
 
+from kernelbook.runtime.arrays.transfer import to_host
+from kernelbook.runtime.compile.source import essence
 from kernelbook.runtime.numba_cuda import CUDADispatcher
-from kernelbook.runtime.source import essence
-from kernelbook.runtime.transfer import to_host
 
 #: What decides the code of each kind of kernel that a cell can define.
 _ATTRIBUTES: dict[type, tuple[str, ...]] = {

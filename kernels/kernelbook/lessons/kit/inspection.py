@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelbook.runtime import sass
-from kernelbook.runtime.launch import RECEIVER, Launch
+from kernelbook.runtime.compile import sass
+from kernelbook.runtime.launch.dispatch import RECEIVER, Launch
 
 
 def launches(function: Callable[..., object], *args: Any) -> list[Launch]:

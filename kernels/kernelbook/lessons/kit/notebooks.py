@@ -10,7 +10,7 @@ from nbclient import NotebookClient
 from kernelbook.lessons.kit import cells
 from kernelbook.lessons.kit.experiment import SHOW_RECORDS
 from kernelbook.lessons.kit.fingerprints import digest
-from kernelbook.runtime.cache import write_atomically
+from kernelbook.runtime.disk_cache import write_atomically
 
 
 def rewrite(path: Path) -> None:

@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from kernelbook.measure.timer import Row, processor
-from kernelbook.runtime import gpu, nvrtc
-from kernelbook.runtime.cache import write_atomically
+from kernelbook.runtime import gpu
+from kernelbook.runtime.compile import nvrtc
+from kernelbook.runtime.disk_cache import write_atomically
 
 FORMAT = 1
 _PACKAGES = ("numpy", "numba", "numba_cuda", "cupy", "torch")

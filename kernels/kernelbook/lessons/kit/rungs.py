@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelbook.checks.cases import Case
+from kernelbook.checks.inputs.cases import Case
 from kernelbook.checks.trial import Failure, Function, Reference, caught, first_failure
 from kernelbook.lessons.kit.exercise import expect
 from kernelbook.measure.timer import Contender
 from kernelbook.runtime import gpu
+from kernelbook.runtime.arrays.transfer import aligned_copy, to_device
 from kernelbook.runtime.emulator import KernelFault
-from kernelbook.runtime.transfer import aligned_copy, to_device
 
 
 @dataclass

@@ -20,8 +20,9 @@ from kernelbook.lessons.kit.experiment import Result
 from kernelbook.lessons.kit.fingerprints import digest
 from kernelbook.lessons.kit.style import ORANGE, SKY, STYLE
 from kernelbook.measure.roof import ROOF
-from kernelbook.runtime import gpu, sass
-from kernelbook.runtime.source import python_text
+from kernelbook.runtime import gpu
+from kernelbook.runtime.compile import sass
+from kernelbook.runtime.compile.source import python_text
 
 
 def markdown(text: str) -> None:

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from kernelbook.checks.compare import ulp_distance
-from kernelbook.elementwise import geometry
+from kernelbook.elementwise.gpu import geometry
 from kernelbook.elementwise.unary import Unary
 from kernelbook.lessons.kit.experiment import Experiment, Result
 from kernelbook.lessons.kit.targets import Target, time_ratio
 from kernelbook.measure.data import fitting, random_pair
 from kernelbook.measure.roof import COPY, against_roof
 from kernelbook.measure.timer import Call, Contender, Row, time_python
-from kernelbook.runtime.arrays import view
-from kernelbook.runtime.dtypes import bfloat16, bits, float16, float32
-from kernelbook.runtime.transfer import aligned_copy, as_torch, to_host
+from kernelbook.runtime.arrays.dtypes import bfloat16, bits, float16, float32
+from kernelbook.runtime.arrays.transfer import aligned_copy, as_torch, to_host
+from kernelbook.runtime.arrays.views import view
 
 DTYPES = (float16, bfloat16, float32)
 LARGEST = 2**28

@@ -14,8 +14,8 @@ from kernelbook.measure.data import fitting, random_pair
 from kernelbook.measure.roof import COPY, ROOF, against_roof, score
 from kernelbook.measure.timer import EVICT, GATE, Call, Contender, Row, interleave, time_device, time_python
 from kernelbook.runtime import gpu
-from kernelbook.runtime.dtypes import float32
-from kernelbook.runtime.transfer import as_torch
+from kernelbook.runtime.arrays.dtypes import float32
+from kernelbook.runtime.arrays.transfer import as_torch
 
 Copy = Callable[[Any, Any], None]
 Clock = Callable[..., float]

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from kernelbook.checks import cases
-from kernelbook.elementwise.geometry import blocks
+from kernelbook.checks.inputs import cases
+from kernelbook.elementwise.gpu.geometry import blocks
 from kernelbook.lessons.kit.exercise import Exercise, expect
 from kernelbook.lessons.kit.rungs import expect_matches
-from kernelbook.runtime.dtypes import float32
+from kernelbook.runtime.arrays.dtypes import float32
+from kernelbook.runtime.launch.numba_kernel import NumbaKernel
 from kernelbook.runtime.numba_cuda import cuda
-from kernelbook.runtime.numba_kernel import NumbaKernel
 
 _THREADS = 32
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from kernelbook.profiling.kineto import DEVICE_WORK, LAUNCHES, RANGES
-from kernelbook.profiling.reading import parse
+from kernelbook.profiling.readers.kineto import DEVICE_WORK, LAUNCHES, RANGES
+from kernelbook.profiling.readers.reading import parse
 from kernelbook.runtime.gpu import synchronize
 
 

@@ -18,11 +18,11 @@ from kernelbook.measure.roof import COPY, ROOF, copy
 from kernelbook.measure.timer import Call, Contender, Row
 from kernelbook.profiling import report
 from kernelbook.profiling.overhead import time_report
-from kernelbook.profiling.reading import parse
-from kernelbook.profiling.summary import summarise
+from kernelbook.profiling.readers.reading import parse
+from kernelbook.profiling.summary.summarising import summarise
 from kernelbook.runtime import gpu
-from kernelbook.runtime.dtypes import float32
-from kernelbook.runtime.transfer import to_host
+from kernelbook.runtime.arrays.dtypes import float32
+from kernelbook.runtime.arrays.transfer import to_host
 
 REPEATS = 9
 _GPU_SIZES = tuple(2**power for power in range(14, 29))

@@ -17,9 +17,9 @@ from kernelbook.measure.data import fitting
 from kernelbook.measure.roof import COPY, ROOF, copy
 from kernelbook.measure.timer import Row, time_python
 from kernelbook.profiling import report, summarise
-from kernelbook.profiling.reading import parse
-from kernelbook.runtime.arrays import view
-from kernelbook.runtime.transfer import aligned_copy, as_cupy
+from kernelbook.profiling.readers.reading import parse
+from kernelbook.runtime.arrays.transfer import aligned_copy, as_cupy
+from kernelbook.runtime.arrays.views import view
 
 TABLES, VOCABULARY, WIDTH = 8, 2048, 1024
 BATCHES = {"large": 2**16, "small": 2**8}  # positions

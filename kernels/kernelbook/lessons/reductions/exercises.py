@@ -10,9 +10,9 @@ import numpy as np
 from scipy import special
 
 from kernelbook.lessons.kit.exercise import Exercise, expect
-from kernelbook.runtime.kernel import Kernel
+from kernelbook.runtime.launch.kernel import Kernel
+from kernelbook.runtime.launch.numba_kernel import NumbaKernel
 from kernelbook.runtime.numba_cuda import cuda
-from kernelbook.runtime.numba_kernel import NumbaKernel
 
 
 def resident_blocks(threads: int, registers: int, shared_bytes: int) -> int:

@@ -15,8 +15,8 @@ from kernelbook.measure.data import fitting, random_on_gpu
 from kernelbook.measure.roof import COPY, against_roof
 from kernelbook.measure.timer import Call, Contender, Row
 from kernelbook.runtime import gpu
-from kernelbook.runtime.dtypes import bfloat16, bits
-from kernelbook.runtime.transfer import as_torch, to_host
+from kernelbook.runtime.arrays.dtypes import bfloat16, bits
+from kernelbook.runtime.arrays.transfer import as_torch, to_host
 
 ROWS = 16384
 LADDER_WIDTHS = (1024, 16384)

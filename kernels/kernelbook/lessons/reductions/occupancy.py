@@ -2,9 +2,9 @@
 
 import re
 
-from kernelbook.runtime.kernel import Kernel
-from kernelbook.runtime.numba_kernel import NumbaKernel
-from kernelbook.runtime.sass import LISTING_ARCH
+from kernelbook.runtime.compile.sass import LISTING_ARCH
+from kernelbook.runtime.launch.kernel import Kernel
+from kernelbook.runtime.launch.numba_kernel import NumbaKernel
 
 # A cubin's EIATTR_REGCOUNT entry: its tag and length, the kernel's symbol, and the count.
 _REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00.{4}(.)\x00{3}", re.DOTALL)

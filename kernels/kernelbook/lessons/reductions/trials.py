@@ -7,9 +7,9 @@ import numpy as np
 
 from kernelbook.checks.compare import ulp_distance
 from kernelbook.runtime import gpu
-from kernelbook.runtime.dtypes import bfloat16
+from kernelbook.runtime.arrays.dtypes import bfloat16
+from kernelbook.runtime.arrays.transfer import aligned_copy, to_device, to_host
 from kernelbook.runtime.emulator import KernelFault
-from kernelbook.runtime.transfer import aligned_copy, to_device, to_host
 
 Run = Callable[[Any, Any, Any], object]
 Reference = Callable[[np.ndarray, np.ndarray], np.ndarray]

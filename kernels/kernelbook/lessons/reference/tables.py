@@ -9,14 +9,15 @@ from pathlib import Path
 
 import scipy.sparse
 
-from kernelbook.checks import cases, inspection, shaped, signature
+from kernelbook.checks import inspection
+from kernelbook.checks.inputs import cases, shaped, signature
 from kernelbook.lessons.kit import cells
 from kernelbook.lessons.spmv_plans import experiments as plans
 from kernelbook.lessons.spmv_tuner import board
 from kernelbook.lessons.spmv_tuner import experiments as spmv
 from kernelbook.measure import timer
 from kernelbook.runtime import emulator
-from kernelbook.runtime.cache import write_atomically
+from kernelbook.runtime.disk_cache import write_atomically
 from kernelbook.runtime.text import code_span
 from kernelbook.spmv.matrix.sources import as_matrix
 from kernelbook.spmv.templates import CATALOGUE, PARAMETERS, UPSTREAM

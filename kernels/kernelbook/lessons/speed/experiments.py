@@ -15,8 +15,8 @@ from kernelbook.lessons.kit.experiment import Experiment
 from kernelbook.lessons.speed import races
 from kernelbook.lessons.speed.races import Race
 from kernelbook.measure.timer import Row, Timing, processor, time_device, time_python
-from kernelbook.runtime.kernel import Kernel
-from kernelbook.runtime.transfer import as_cupy, as_torch
+from kernelbook.runtime.arrays.transfer import as_cupy, as_torch
+from kernelbook.runtime.launch.kernel import Kernel
 
 GROUPS = {"views": races.views, "large": races.large, "small": races.small, "host": races.on_host}
 _SAMPLE_US = 10_000

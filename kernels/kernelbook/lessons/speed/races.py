@@ -13,12 +13,12 @@ import numpy as np
 import torch
 
 import kernelbook as kb
-from kernelbook.checks.values import random_values
+from kernelbook.checks.inputs.values import random_values
 from kernelbook.measure.data import fitting, random_on_gpu
 from kernelbook.measure.timer import Call
-from kernelbook.runtime.dtypes import bfloat16, float16, float32, float64
+from kernelbook.runtime.arrays.dtypes import bfloat16, float16, float32, float64
+from kernelbook.runtime.arrays.transfer import as_torch
 from kernelbook.runtime.numba_cuda import cuda
-from kernelbook.runtime.transfer import as_torch
 from kernelbook.spmv.matrix.families import generate
 
 LARGE, SMALL, ON_HOST = 2**27, 1024, 2**24

@@ -16,11 +16,11 @@ from kernelbook.lessons.spmv_tuner import kinds
 from kernelbook.lessons.spmv_tuner.sets import Entry
 from kernelbook.measure.timer import Row
 from kernelbook.spmv.building import build
-from kernelbook.spmv.choosing import Rules
 from kernelbook.spmv.matrix import families
 from kernelbook.spmv.matrix.csr import Matrix
 from kernelbook.spmv.matrix.sources import as_matrix
 from kernelbook.spmv.race.benchmark import entrant, race, with_best_rival
+from kernelbook.spmv.tuning.heuristics import Rules
 
 LIBRARY = "the library"
 #: From a SciPy matrix to a function of x and y that launches kernels.

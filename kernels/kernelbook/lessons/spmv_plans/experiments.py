@@ -17,12 +17,13 @@ from kernelbook.lessons.spmv_tuner.kinds import uniform
 from kernelbook.lessons.spmv_tuner.sets import Entry
 from kernelbook.measure.data import fitting
 from kernelbook.measure.timer import Row, time_device, time_python
-from kernelbook.runtime.dtypes import float32, float64
+from kernelbook.runtime.arrays.dtypes import float32, float64
 from kernelbook.spmv.building import build
 from kernelbook.spmv.matrix import families
 from kernelbook.spmv.matrix.sources import as_matrix
-from kernelbook.spmv.operating import columns, moving
 from kernelbook.spmv.plan import Plan
+from kernelbook.spmv.product import columns
+from kernelbook.spmv.update import moving
 
 NONZEROS, WIDTH = 8_000_000, 8
 FAMILIES = ("stencil_5", "stencil_27", "geometric", "power_law", "scattered")

@@ -13,12 +13,12 @@ from kernelbook.lessons.kit.targets import Target, time_ratio
 from kernelbook.lessons.spmv_solver.problems import heat, true_residual
 from kernelbook.measure.roof import COPY, ROOF, against_roof
 from kernelbook.measure.timer import Row, interleave, loop_us, time_python
-from kernelbook.runtime import dtypes
-from kernelbook.runtime.transfer import to_device
+from kernelbook.runtime.arrays import dtypes
+from kernelbook.runtime.arrays.transfer import to_device
 from kernelbook.spmv import as_matrix, cg, counts, tune
 from kernelbook.spmv.building import Builder
+from kernelbook.spmv.cg import iteration, replaying
 from kernelbook.spmv.race import rival
-from kernelbook.spmv.solving import iteration, replaying
 from kernelbook.spmv.tuning import candidates
 
 SMALL, MIDDLING, LARGE, VARYING = "10,000 rows", "60³", "120³", "120³, varying"

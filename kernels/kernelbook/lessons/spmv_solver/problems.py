@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from kernelbook.runtime.transfer import to_host
+from kernelbook.runtime.arrays.transfer import to_host
 
 
 def heat(*sides: int, varying: bool = False) -> tuple[Any, np.ndarray]:

@@ -10,10 +10,10 @@ import scipy.sparse
 
 from kernelbook.lessons.kit.exercise import Exercise, WrongAnswerError, expect
 from kernelbook.runtime import gpu
-from kernelbook.runtime.kernel import Kernel
+from kernelbook.runtime.compile.sass import opcodes
+from kernelbook.runtime.launch.kernel import Kernel
+from kernelbook.runtime.launch.numba_kernel import NumbaKernel
 from kernelbook.runtime.numba_cuda import cuda
-from kernelbook.runtime.numba_kernel import NumbaKernel
-from kernelbook.runtime.sass import opcodes
 from kernelbook.spmv.matrix.csr import Matrix
 from kernelbook.spmv.matrix.families import generate
 from kernelbook.spmv.matrix.sources import as_matrix

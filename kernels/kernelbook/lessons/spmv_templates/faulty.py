@@ -3,7 +3,7 @@
 import copy
 import re
 
-from kernelbook.runtime.kernel import Kernel
+from kernelbook.runtime.launch.kernel import Kernel
 from kernelbook.spmv.plan import Plan
 
 

@@ -8,9 +8,9 @@ import pandas as pd
 
 from kernelbook.lessons.kit.inspection import launches
 from kernelbook.runtime import emulator
-from kernelbook.runtime.arguments import launch_shape
-from kernelbook.runtime.arrays import view
-from kernelbook.runtime.dtypes import float32
+from kernelbook.runtime.arrays.dtypes import float32
+from kernelbook.runtime.arrays.views import view
+from kernelbook.runtime.launch.arguments import launch_shape
 from kernelbook.spmv.building import build
 from kernelbook.spmv.layouts import WARP
 from kernelbook.spmv.matrix.csr import Matrix

@@ -9,8 +9,8 @@ from kernelbook.checks.trial import Function
 from kernelbook.lessons.kit.inspection import compiled
 from kernelbook.lessons.kit.rungs import Rung
 from kernelbook.lessons.tanh.search import LIMIT
-from kernelbook.runtime.dtypes import bits
-from kernelbook.runtime.sass import opcodes
+from kernelbook.runtime.arrays.dtypes import bits
+from kernelbook.runtime.compile.sass import opcodes
 
 # An SM issues 128 thread-instructions a clock: call each a slot. In that clock it finishes 16 special
 # functions, and one trip to the banks of shared memory serves a warp's 32 threads.

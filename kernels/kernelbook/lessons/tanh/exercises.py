@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from kernelbook.checks import cases
 from kernelbook.checks.compare import round_once
-from kernelbook.checks.values import every_value
-from kernelbook.elementwise.geometry import THREADS, blocks
+from kernelbook.checks.inputs import cases
+from kernelbook.checks.inputs.values import every_value
+from kernelbook.elementwise.gpu.geometry import THREADS, blocks
 from kernelbook.elementwise.tanh.reference import tanh_reference
 from kernelbook.lessons.kit.exercise import Exercise, expect
 from kernelbook.lessons.kit.rungs import expect_matches
-from kernelbook.runtime.dtypes import bfloat16, float16
-from kernelbook.runtime.kernel import Kernel
-from kernelbook.runtime.source import essence
+from kernelbook.runtime.arrays.dtypes import bfloat16, float16
+from kernelbook.runtime.compile.source import essence
+from kernelbook.runtime.launch.kernel import Kernel
 
 
 def crossover(instructions: float, special: float, itemsize: int, tb_per_s: float) -> float:

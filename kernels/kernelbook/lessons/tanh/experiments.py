@@ -20,8 +20,8 @@ from kernelbook.measure.data import fitting, random_pair
 from kernelbook.measure.roof import COPY, against_roof
 from kernelbook.measure.timer import Call, Row
 from kernelbook.runtime import gpu
-from kernelbook.runtime.dtypes import bits
-from kernelbook.runtime.transfer import to_host
+from kernelbook.runtime.arrays.dtypes import bits
+from kernelbook.runtime.arrays.transfer import to_host
 
 DEPTHS = (1, 2, 3, 4, 6, 8, 16, 32)
 

@@ -15,8 +15,8 @@ from kernelbook.lessons.kit import style
 from kernelbook.lessons.tanh import search, survey, sweep
 from kernelbook.lessons.tanh.ties import rounding_interval
 from kernelbook.measure.roof import ROOF
-from kernelbook.runtime.dtypes import float16
-from kernelbook.runtime.source import PACKAGE
+from kernelbook.runtime.arrays.dtypes import float16
+from kernelbook.runtime.compile.source import PACKAGE
 
 LIBRARY = PACKAGE / "elementwise" / "tanh"
 

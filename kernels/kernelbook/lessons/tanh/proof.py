@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from kernelbook.checks.compare import ulp_distance
-from kernelbook.checks.values import every_value
-from kernelbook.elementwise.geometry import THREADS
+from kernelbook.checks.inputs.values import every_value
+from kernelbook.elementwise.gpu.geometry import THREADS
 from kernelbook.elementwise.tanh.reference import tanh_reference
-from kernelbook.runtime.dtypes import C_NAMES
-from kernelbook.runtime.kernel import Kernel
-from kernelbook.runtime.transfer import to_device, to_host
+from kernelbook.runtime.arrays.dtypes import C_NAMES
+from kernelbook.runtime.arrays.transfer import to_device, to_host
+from kernelbook.runtime.launch.kernel import Kernel
 
 PROOF_SOURCE = Path(__file__).with_name("proof.cu")
 

@@ -11,9 +11,9 @@ from numpy.polynomial import polynomial
 from scipy.optimize import linprog
 
 from kernelbook.checks.compare import round_once
-from kernelbook.checks.values import every_value
+from kernelbook.checks.inputs.values import every_value
 from kernelbook.lessons.tanh.ties import rounding_interval, tie_margin
-from kernelbook.runtime.dtypes import bfloat16, bits, float16
+from kernelbook.runtime.arrays.dtypes import bfloat16, bits, float16
 
 #: Inputs are clamped to this. It is exact in both 16-bit types, and in both its tanh rounds to 1.
 LIMIT = 4.53125

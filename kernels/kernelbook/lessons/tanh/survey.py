@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from kernelbook.elementwise.geometry import THREADS
+from kernelbook.elementwise.gpu.geometry import THREADS
 from kernelbook.measure.timer import Row
-from kernelbook.runtime.kernel import Kernel
-from kernelbook.runtime.transfer import to_device, to_host
+from kernelbook.runtime.arrays.transfer import to_device, to_host
+from kernelbook.runtime.launch.kernel import Kernel
 
 SURVEY_SOURCE = Path(__file__).with_name("survey.cu")
 

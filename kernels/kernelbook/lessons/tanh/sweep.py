@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from kernelbook.checks.compare import ulp_distance
-from kernelbook.checks.values import every_value
+from kernelbook.checks.inputs.values import every_value
 from kernelbook.elementwise.tanh.reference import tanh_reference
 from kernelbook.lessons.tanh.ties import tie_margin
 from kernelbook.measure.timer import Row
-from kernelbook.runtime.dtypes import bfloat16, bits, float16
+from kernelbook.runtime.arrays.dtypes import bfloat16, bits, float16
 
 DTYPES = (float16, bfloat16)
 

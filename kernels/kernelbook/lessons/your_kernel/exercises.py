@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from kernelbook.checks import cases
 from kernelbook.checks.compare import ulp_distance
-from kernelbook.elementwise.geometry import THREADS, blocks
+from kernelbook.checks.inputs import cases
+from kernelbook.elementwise.gpu.geometry import THREADS, blocks
 from kernelbook.lessons.kit.exercise import Exercise, expect
 from kernelbook.lessons.kit.rungs import expect_matches
-from kernelbook.runtime.dtypes import bfloat16, float16, float32
-from kernelbook.runtime.kernel import Kernel
+from kernelbook.runtime.arrays.dtypes import bfloat16, float16, float32
+from kernelbook.runtime.launch.kernel import Kernel
 
 
 def tries_needed(bad_values: int, confidence: float) -> int:

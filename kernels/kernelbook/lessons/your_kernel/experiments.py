@@ -12,8 +12,8 @@ from kernelbook.measure.benchmark import Benchmark
 from kernelbook.measure.data import random_pair
 from kernelbook.measure.roof import COPY, against_roof
 from kernelbook.measure.timer import Call, Contender, Row
-from kernelbook.runtime.dtypes import bfloat16
-from kernelbook.runtime.transfer import as_torch
+from kernelbook.runtime.arrays.dtypes import bfloat16
+from kernelbook.runtime.arrays.transfer import as_torch
 
 
 def _torch(x: Any, y: Any) -> Call:

@@ -17,9 +17,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from kernelbook.runtime.arguments import Dim
-from kernelbook.runtime.arrays import HOST, View
+from kernelbook.runtime.arrays.views import HOST, View
 from kernelbook.runtime.emulator import program
+from kernelbook.runtime.launch.arguments import Dim
 from kernelbook.runtime.text import printable
 
 MAX_THREADS = 2**22

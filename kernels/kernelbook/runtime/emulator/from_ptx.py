@@ -11,7 +11,7 @@ import struct
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from kernelbook.runtime import ptx
+from kernelbook.runtime.compile import ptx
 from kernelbook.runtime.gpu import NoGPUError
 
 # In the tables {a} to {d} are the sources as the instruction's type {T}, and {A} to {D} are their raw bits.

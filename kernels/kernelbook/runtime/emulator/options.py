@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernelbook.runtime import nvrtc
-from kernelbook.runtime.sass import LISTING_ARCH
+from kernelbook.runtime.compile import nvrtc
+from kernelbook.runtime.compile.sass import LISTING_ARCH
 
 _OPTION = re.compile(r"(-[DU]|--?[\w-]+)[ =]*(.*)", re.DOTALL)
 # These change speed, listings or diagnostics, or only last bits, which the emulator does not promise.

@@ -11,7 +11,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernelbook.runtime import cache, nvrtc
+from kernelbook.runtime import disk_cache
+from kernelbook.runtime.compile import nvrtc
 from kernelbook.runtime.emulator import flushing, rewriting
 from kernelbook.runtime.emulator.options import parse
 from kernelbook.runtime.text import printable
@@ -50,12 +51,12 @@ _SITE = re.compile(r"\{at ([0-9a-f ]+)\}")
 def executable(source: str, name: str, options: tuple[str, ...]) -> Iterator[Path]:
     """The program that runs this kernel."""
     key = "emulator", _toolchain(), nvrtc.toolkit(), source, name, options
-    path, content = cache.cached(key, lambda: _build(source, name, options))
+    path, content = disk_cache.cached(key, lambda: _build(source, name, options))
     if path and os.access(path, os.X_OK):
         yield path
         return
     with tempfile.TemporaryDirectory() as scratch:  # the cache's folder is read-only, or forbids programs
-        cache.write_atomically(Path(scratch, "kernel"), content, mode=0o700)
+        disk_cache.write_atomically(Path(scratch, "kernel"), content, mode=0o700)
         yield Path(scratch, "kernel")
 
 
@@ -87,7 +88,7 @@ def _build(source: str, name: str, given: tuple[str, ...]) -> bytes:
         if options.flushes:  # a card's fp16 and bf16 instructions never do
             assembly = flushing.flushed(assembly, [str(_HERE / "halves_on_cpu.h"), *nvrtc.include_folders()])
         with tempfile.NamedTemporaryFile(suffix=".o") as scheduler:
-            scheduler.write(cache.cached(("scheduler", _toolchain()), _build_scheduler)[1])
+            scheduler.write(disk_cache.cached(("scheduler", _toolchain()), _build_scheduler)[1])
             scheduler.flush()
             return _gxx(["-pie", link, scheduler.name, "-xassembler", "-"], assembly)
     except subprocess.CalledProcessError as error:

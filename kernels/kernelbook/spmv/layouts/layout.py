@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
 from kernelbook.spmv.blocking import Blocking, Level
-from kernelbook.spmv.compression import CycleIncrease, Fixed, Index, Linear, Stored, Switch
+from kernelbook.spmv.formats.compression import CycleIncrease, Fixed, Index, Linear, Stored, Switch
 from kernelbook.spmv.matrix.csr import Matrix
 from kernelbook.spmv.ragged import Array
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelbook.spmv import ragged
-from kernelbook.spmv.compression import Constant, Fixed, Index, Linear, Stored, Switch
+from kernelbook.spmv.formats.compression import Constant, Fixed, Index, Linear, Stored, Switch
 from kernelbook.spmv.layouts.layout import WARP, Layout, Writes
 from kernelbook.spmv.matrix import limits
 from kernelbook.spmv.matrix.csr import Matrix

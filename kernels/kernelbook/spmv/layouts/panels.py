@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelbook.spmv import ragged
-from kernelbook.spmv.compression import Fixed, Index, Stored
+from kernelbook.spmv.formats.compression import Fixed, Index, Stored
 from kernelbook.spmv.layouts.chunks import in_packs
 from kernelbook.spmv.layouts.layout import WARP, Fields, Layout, Writes
 from kernelbook.spmv.matrix import limits

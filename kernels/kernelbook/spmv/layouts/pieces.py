@@ -1,7 +1,7 @@
 """Layouts that leave the non-zeros in CSR order, where several threads stride along each piece of a row."""
 
 from kernelbook.spmv.blocking import Blocking, Cuts
-from kernelbook.spmv.compression import Index, Linear
+from kernelbook.spmv.formats.compression import Index, Linear
 from kernelbook.spmv.layouts.layout import Blocked, Fields, offsets_to_padded_end
 from kernelbook.spmv.matrix.csr import Matrix
 

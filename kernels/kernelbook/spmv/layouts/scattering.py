@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelbook.spmv import ragged
-from kernelbook.spmv.compression import Index, Stored
+from kernelbook.spmv.formats.compression import Index, Stored
 from kernelbook.spmv.layouts.chunks import in_packs, windows
 from kernelbook.spmv.layouts.layout import WARP, Fields, Layout, Writes
 from kernelbook.spmv.matrix import limits

@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelbook.spmv import ragged
 from kernelbook.spmv.blocking import Blocking, Cuts, Level, NonzeroCut
-from kernelbook.spmv.compression import Branch, Constant, CycleLinear, Index, Linear
+from kernelbook.spmv.formats.compression import Branch, Constant, CycleLinear, Index, Linear
 from kernelbook.spmv.layouts.layout import WARP, Blocked, Fields, offsets_to_padded_end
 from kernelbook.spmv.matrix.csr import Matrix
 from kernelbook.spmv.ragged import Array, ceil_div

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from kernelbook.runtime.arrays import HOST, view
-from kernelbook.runtime.dtypes import bits
+from kernelbook.runtime.arrays.dtypes import bits
+from kernelbook.runtime.arrays.views import HOST, view
 from kernelbook.spmv import ragged
 from kernelbook.spmv.ragged import Array
 

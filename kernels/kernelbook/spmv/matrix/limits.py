@@ -5,7 +5,7 @@ import os
 import numpy as np
 
 from kernelbook.runtime import gpu
-from kernelbook.runtime.arrays import HOST
+from kernelbook.runtime.arrays.views import HOST
 from kernelbook.runtime.emulator import MAX_SHARED_BYTES
 
 #: Kernels index with 32 bits. The gap below 2^31 lets a loop step past its end without overflowing.

@@ -17,7 +17,7 @@ from typing import IO, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from kernelbook.runtime.arrays import HOST
+from kernelbook.runtime.arrays.views import HOST
 from kernelbook.runtime.text import printable
 from kernelbook.spmv.matrix import archives, limits
 

@@ -18,7 +18,7 @@ import numpy as np
 import scipy.sparse
 from numpy.lib import format as npy
 
-from kernelbook.runtime.arrays import HOST
+from kernelbook.runtime.arrays.views import HOST
 from kernelbook.runtime.text import printable
 from kernelbook.spmv.matrix import archives, limits
 from kernelbook.spmv.matrix.market import Admit

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from kernelbook.runtime import dtypes, gpu
-from kernelbook.runtime.arrays import HOST, view
-from kernelbook.runtime.transfer import as_cupy, to_device
+from kernelbook.runtime import gpu
+from kernelbook.runtime.arrays import dtypes
+from kernelbook.runtime.arrays.transfer import as_cupy, to_device
+from kernelbook.runtime.arrays.views import HOST, view
 from kernelbook.spmv import ragged
 from kernelbook.spmv.matrix import limits, market, npz
 from kernelbook.spmv.matrix.csr import Matrix, using

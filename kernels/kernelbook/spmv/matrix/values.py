@@ -6,7 +6,7 @@ here, and all arithmetic is on integers or float64.
 
 import numpy as np
 
-from kernelbook.runtime.dtypes import bfloat16, bits, float32, float64
+from kernelbook.runtime.arrays.dtypes import bfloat16, bits, float32, float64
 from kernelbook.spmv import ragged
 from kernelbook.spmv.ragged import Array
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from kernelbook.spmv import layouts, ragged, storage
+from kernelbook.spmv import layouts, ragged
 from kernelbook.spmv.blocking import Cuts, RowCut
-from kernelbook.spmv.compression import Index
+from kernelbook.spmv.formats import storage
+from kernelbook.spmv.formats.compression import Index
 from kernelbook.spmv.layouts import WARP
 from kernelbook.spmv.matrix.csr import Matrix
 from kernelbook.spmv.ragged import Array

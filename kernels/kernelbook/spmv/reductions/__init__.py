@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from kernelbook.spmv import ragged
-from kernelbook.spmv.compression import CycleIncrease, Index, Linear
+from kernelbook.spmv.formats.compression import CycleIncrease, Index, Linear
 from kernelbook.spmv.layouts.layout import WARP, Blocked, Fields, Layout, Writes, offsets_to_padded_end
 
 

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelbook.checks.worker import Worker
-from kernelbook.runtime import cache, gpu, nvrtc
+from kernelbook.runtime import disk_cache, gpu
+from kernelbook.runtime.compile import nvrtc
 from kernelbook.spmv.building import Builder
 from kernelbook.spmv.design import Design
 from kernelbook.spmv.matrix.csr import Matrix, using
@@ -133,7 +134,7 @@ def compiling_meanwhile() -> Iterator[None]:
     device = cupy.cuda.runtime.getDevice()
     key = "CuPy warmed", cupy.__version__, nvrtc.version(), gpu.card().arch, os.environ.get("CUPY_CACHE_DIR")
     with ThreadPoolExecutor(1) as background:
-        job = background.submit(cache.cached, key, lambda: _share_out(operations(), device))
+        job = background.submit(disk_cache.cached, key, lambda: _share_out(operations(), device))
         yield
     if error := job.exception():  # such as a card that takes one process at a time
         log.warning("CuPy's kernels will be compiled one by one: %s", error)

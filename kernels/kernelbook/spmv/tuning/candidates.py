@@ -9,11 +9,11 @@ import math
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from kernelbook.spmv.choosing import SCATTERED, Parameters, Rules, lanes_for
 from kernelbook.spmv.design import Design
 from kernelbook.spmv.layouts import WARP
 from kernelbook.spmv.matrix.csr import Matrix
 from kernelbook.spmv.templates import CATALOGUE
+from kernelbook.spmv.tuning.heuristics import SCATTERED, Parameters, Rules, lanes_for
 
 Idea = tuple[str, list[Design]]
 Ideas = dict[str, list[Design]]

@@ -15,9 +15,9 @@ import pandas as pd
 
 from kernelbook.measure import timer
 from kernelbook.runtime import gpu
-from kernelbook.runtime.arrays import HOST
-from kernelbook.runtime.kernel import Kernel
-from kernelbook.runtime.sass import LISTING_ARCH
+from kernelbook.runtime.arrays.views import HOST
+from kernelbook.runtime.compile.sass import LISTING_ARCH
+from kernelbook.runtime.launch.kernel import Kernel
 from kernelbook.spmv import counts, ragged
 from kernelbook.spmv.building import Builder
 from kernelbook.spmv.design import Design

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from kernelbook.runtime import gpu
-from kernelbook.runtime.arrays import HOST
+from kernelbook.runtime.arrays.views import HOST
 from kernelbook.spmv.matrix.csr import using
 from kernelbook.spmv.matrix.sources import as_matrix
 from kernelbook.spmv.plan import Plan

@@ -1,0 +1,1 @@
+"""The inputs that the audit makes: awkward values, shapes and memory layouts."""

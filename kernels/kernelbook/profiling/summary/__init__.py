@@ -1,0 +1,1 @@
+"""What a table of tasks says: where the time went, why, and what changed between two profiles."""

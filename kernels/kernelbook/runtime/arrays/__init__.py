@@ -1,0 +1,1 @@
+"""Arrays of NumPy, CuPy, Numba and torch: one description of them all, their dtypes, checks and copies."""

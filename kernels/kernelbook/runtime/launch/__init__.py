@@ -1,0 +1,1 @@
+"""Launching a kernel: checking its arguments, choosing its stream, and caching the checked launch."""

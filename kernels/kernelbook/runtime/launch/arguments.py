@@ -1,0 +1,139 @@
+"""Checking a launch against the kernel's signature. CuPy checks nothing: 0.5 for a `float` arrives as 0."""
+
+import numbers
+import operator
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelbook.runtime.arrays.dtypes import bfloat16, bits
+from kernelbook.runtime.arrays.views import View, kind_of, view
+from kernelbook.runtime.compile.nvrtc import Parameter
+
+Dim = tuple[int, int, int]
+Shape = int | Sequence[int]
+
+_GRID_LIMITS, _BLOCK_LIMITS, _THREAD_LIMIT = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
+_WORD = struct.Struct("q")
+
+
+def launch_shape(grid: Shape, block: Shape) -> tuple[Dim, Dim]:
+    blocks, threads = _dim(grid, "grid", _GRID_LIMITS), _dim(block, "block", _BLOCK_LIMITS)
+    if threads[0] * threads[1] * threads[2] > _THREAD_LIMIT:
+        raise ValueError(f"block is {block}: a block holds at most {_THREAD_LIMIT} threads")
+    return blocks, threads
+
+
+def _dim(shape: Shape, name: str, limits: Dim) -> Dim:
+    length = shape[0] if type(shape) is tuple and len(shape) == 1 else shape
+    if type(length) is int and 1 <= length <= limits[0]:
+        return length, 1, 1
+    try:
+        sizes = [operator.index(size) for size in (shape if isinstance(shape, Sequence) else [shape])]
+        x, y, z = sizes + [1] * (3 - len(sizes))
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} is {shape!r}: pass an integer or up to three of them") from None
+    if not all(1 <= size <= limit for size, limit in zip((x, y, z), limits, strict=True)):
+        raise ValueError(f"{name} is {shape}: each size must be from 1 to {limits}")
+    return x, y, z
+
+
+def array_views(args: Sequence[Any]) -> dict[int, View]:
+    """The arrays among the arguments, by position. They must all be on one device."""
+    views = {i: view(arg, f"argument {i}") for i, arg in enumerate(args) if kind_of(type(arg))}  # type: ignore[arg-type]
+    if len({each.device for each in views.values()}) > 1:
+        places = ", ".join(f"argument {i} is on {each.place}" for i, each in views.items())
+        raise ValueError(f"{places}: move them to one device")
+    return views
+
+
+def in_reach(arrays: Sequence[Any], given: Sequence[View]) -> list[View]:
+    """`arrays`, and then those of the arguments that are not among them."""
+    named = [view(array, f"arrays[{i}]") for i, array in enumerate(arrays)]
+    return named + [each for each in given if all(each.span != other.span for other in named)]
+
+
+def convert(args: Sequence[Any], views: dict[int, View], declared: Sequence[Parameter]) -> tuple[Any, ...]:
+    """The arguments as values of exactly the declared types."""
+    if len(args) != len(declared):
+        raise TypeError(f"the kernel takes {len(declared)} arguments, but {len(args)} were given")
+    values = tuple(
+        _pointer(views[i], declared[i], i) if i in views else _value(arg, declared[i], i)
+        for i, arg in enumerate(args)
+    )
+    for i, each in views.items():
+        if declared[i].passing == "w":
+            each.kind.mark_written(each.array)
+    return values
+
+
+def reader(model: Any, declared: Parameter) -> Callable[[Any], int | None]:
+    """From a value of the model's type to its bytes as a 64-bit word, or to None if it needs the checks."""
+    kind = type(model)
+    if declared.passing != "v":
+        return lambda arg: 0 if arg is None else None
+    if declared.kind in "iu":
+        limits = np.iinfo(_dtype(declared))
+        least, most = limits.min, min(limits.max, 2**63 - 1)
+        return lambda arg: word if type(arg) is kind and least <= (word := int(arg)) <= most else None
+    if declared.kind == "f" and declared.size > 2 and kind in (float, np.float32, np.float64):
+        pack, unpack = struct.Struct("f4x" if declared.size == 4 else "d").pack, _WORD.unpack
+        largest = float(np.finfo(_dtype(declared)).max)
+        return lambda arg: unpack(pack(arg))[0] if type(arg) is kind and abs(float(arg)) <= largest else None
+
+    def converted(arg: Any) -> int | None:
+        try:
+            return _WORD.unpack(_value(arg, declared, 0).tobytes().ljust(8, b"\0"))[0]
+        except (TypeError, ValueError):
+            return None
+
+    return converted
+
+
+def _dtype(declared: Parameter) -> np.dtype:
+    return bfloat16 if declared.kind == "B" else np.dtype(f"{declared.kind}{declared.size}")
+
+
+def _may_point_to(declared: Parameter, dtype: np.dtype) -> bool:
+    if declared.kind == "V" or (declared.kind in "iu" and declared.size == 1):
+        return True  # void, structs and bytes are the ways to move data of any type
+    if dtype.itemsize != declared.size or not dtype.isnative:
+        return False
+    # On either side, an unsigned word is the bits of any type of its size.
+    return "u" in (declared.kind, dtype.kind) or dtype == _dtype(declared)
+
+
+def _pointer(array: View, declared: Parameter, position: int) -> int:
+    if declared.passing == "v":
+        raise TypeError(f"argument {position} is an array, but the kernel takes a value there")
+    if not _may_point_to(declared, array.dtype):
+        raise TypeError(
+            f"argument {position} has dtype {array.dtype}, but the kernel takes a pointer to "
+            f"{_dtype(declared)}: convert it, or pass a view of that dtype"
+        )
+    return array.pointer
+
+
+def _value(arg: Any, declared: Parameter, position: int) -> Any:
+    if declared.passing != "v":
+        if arg is None:
+            return 0
+        wanted = "an array, or None"
+    elif declared.kind in "fB":
+        if isinstance(arg, numbers.Real | bfloat16.type):
+            return bits(_dtype(declared).type(arg))
+        wanted = "a float"
+    elif declared.kind in "iub":
+        if isinstance(arg, numbers.Integral | np.bool_):
+            limits = np.iinfo(np.uint8 if declared.kind == "b" else _dtype(declared))
+            if not limits.min <= int(arg) <= limits.max:
+                raise ValueError(f"argument {position} is {arg}, which does not fit in {limits.dtype}")
+            return limits.dtype.type(arg)
+        wanted = "an integer"
+    else:
+        if isinstance(arg, np.generic) and arg.itemsize == declared.size:
+            return np.array(arg)
+        wanted = f"a struct: pass a NumPy scalar of {declared.size} bytes"
+    raise TypeError(f"argument {position} is a {type(arg).__name__}, but the kernel takes {wanted}")

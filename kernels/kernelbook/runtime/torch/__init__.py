@@ -1,0 +1,1 @@
+"""The code that depends on the internals of torch."""

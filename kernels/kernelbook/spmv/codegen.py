@@ -1,0 +1,158 @@
+"""Stage 5, code: the few lines that join a format's types to its layout and reduction, and their argument."""
+
+import functools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelbook.runtime.arrays.dtypes import C_NAMES
+from kernelbook.runtime.arrays.views import view
+from kernelbook.runtime.compile.source import inline_includes
+from kernelbook.runtime.launch.kernel import Kernel
+from kernelbook.spmv.formats.compression import Fixed, Formula, Stored
+from kernelbook.spmv.formats.storage import Field, Format
+from kernelbook.spmv.formats.value_forms import Values
+
+CUDA = Path(__file__).parent
+
+
+class Arguments(NamedTuple):
+    """Those of every kernel, in order. Strides are in bytes."""
+
+    a: Any
+    y: Any
+    y_stride: Any
+    x: Any
+    x_stride: Any
+    alpha: Any
+    beta: Any
+
+
+_SCALAR = "typename Format::Value"
+_TYPES = Arguments("const Format", "char*", "int", "const char*", "int", _SCALAR, _SCALAR)
+_DECLARED = [f"{c_type} {name}" for name, c_type in _TYPES._asdict().items()]
+_PARAMETERS = f"{', '.join(_DECLARED[:-2])},\n             {', '.join(_DECLARED[-2:])}"
+_FORMAT = """\
+struct Format {{
+  using Value = {value};
+  static constexpr bool all_atomic = {all_atomic}, all_cleared = {all_cleared};
+{members}
+}};
+"""
+_MULTIPLY = """\
+__global__ void __launch_bounds__({bounds})
+    multiply({parameters}) {{
+  const {reduction}<Format> reduction(a, {{a, y, y_stride, alpha, beta}}, blockIdx.x);{wait}
+  {walk}(a, Input<Format>{{x, x_stride}}, blockIdx.x, reduction);
+  reduction.finish();
+}}
+"""
+_CLEAR = f"""\
+#include "spmv/sums.cuh"
+template <class V, class Rows> struct Cleared {{
+  using Value = V;
+  Rows y_row;
+  int rows;
+}};
+
+// Runs first, over the rows to which a kernel is about to add atomically.
+template <class Format> __global__ void clear({_PARAMETERS}) {{
+  wait_for_earlier_kernels();
+  for (unsigned row = blockIdx.x * blockDim.x + threadIdx.x; row < a.rows; row += gridDim.x * blockDim.x)
+    Output<Format>{{a, y, y_stride, alpha, beta}}.clear(row);
+}}
+"""
+
+
+def members(stored: Format, lanes: int) -> dict[str, Field | Values]:
+    return {"values": stored.values, **stored.fields, "lanes": lanes}
+
+
+def multiply_kernel(stored: Format) -> Kernel:
+    """Formats that differ only in their numbers get the same kernel."""
+    return _kernel(_includes([stored]) + _generated(stored), "multiply", stored.resident)
+
+
+@functools.cache
+def for_strided_x(kernel: Kernel) -> Kernel:
+    return Kernel(kernel.source, kernel.name, [*kernel.options, "-DSTRIDED_X"])
+
+
+def clear_kernel(stored: Format) -> Kernel:
+    return _kernel(_CLEAR, f"clear<Cleared<{C_NAMES[stored.values.dtype]}, {_c_type(stored.cleared)}>>")
+
+
+def listing(formats: Sequence[Format], headings: Sequence[str]) -> str:
+    """One file that holds every part's kernel, with this matrix's numbers in comments."""
+    parts = [
+        f"// {heading}\nnamespace part{number} {{\n{_generated(stored, annotated=True)}}}\n"
+        for number, (stored, heading) in enumerate(zip(formats, headings, strict=True))
+    ]
+    clearing = _CLEAR if any(stored.cleared_rows for stored in formats) else ""
+    text = _with_headers("\n".join([_includes(formats) + clearing, *parts]))
+    return re.sub(r"\n{3,}", "\n\n", re.sub(r"(?m)^(#line .*| *// \[/?\w+\])\n", "", text)).lstrip()
+
+
+def pack(fields: Sequence[Field | Values]) -> np.ndarray:
+    """The bytes of a C struct with these members, as an array of one element."""
+    arguments = [_argument(field) for field in fields if not isinstance(field, Fixed)]
+    struct = np.dtype([(f"f{i}", each.dtype, each.shape) for i, each in enumerate(arguments)], align=True)
+    return np.array([tuple(arguments)], struct).view(f"V{struct.itemsize}")
+
+
+def _argument(field: Field | Values) -> np.ndarray:
+    if isinstance(field, Formula):
+        return field.argument
+    if isinstance(field, Stored):
+        return np.array(view(field.array).pointer, np.uint64)
+    if isinstance(field, Values):
+        pointers = [view(array).pointer for array in field.arrays.values()]
+        return np.array(pointers, np.uint64) if pointers else np.array(field.only)
+    return np.array(field, np.int32)
+
+
+def _c_type(field: Field | Values) -> str:
+    return field.c_type if isinstance(field, Formula | Stored | Values) else "int"
+
+
+def _generated(stored: Format, annotated: bool = False) -> str:
+    lines = []
+    for name, field in members(stored, lanes=0).items():
+        if isinstance(field, Fixed):
+            lines.append(f"  static constexpr int {name} = {field};")
+            continue
+        line = f"  {_c_type(field)} {name};"
+        lines.append(f"{line:46}// {field}" if annotated and name != "lanes" else line)
+    struct = _FORMAT.format(
+        value=C_NAMES[stored.values.dtype],
+        all_atomic=str(stored.atomics == "all").lower(),
+        all_cleared=str(stored.atomics != "none" and "atomic_y_row" not in stored.fields).lower(),
+        members="\n".join(lines),
+    )
+    bounds = f"{stored.most_threads}, {stored.least_blocks}" if stored.least_blocks else stored.most_threads
+    kernel = _MULTIPLY.format(
+        bounds=bounds,
+        parameters=_PARAMETERS.replace("typename ", ""),
+        reduction=stored.reduction,
+        wait="" if stored.waits else "\n  wait_for_earlier_kernels();",
+        walk=stored.walk,
+    )
+    return f"{struct}\n{kernel}"
+
+
+def _includes(formats: Sequence[Format]) -> str:
+    names = (name for each in formats for name in (f"layouts/{each.walk}", f"reductions/{each.reduction}"))
+    headers = dict.fromkeys(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower() for name in names)
+    return "".join(f'#include "spmv/{header}.cuh"\n' for header in headers)
+
+
+def _with_headers(text: str) -> str:
+    return inline_includes(text, CUDA / "generated.cu")
+
+
+@functools.cache
+def _kernel(text: str, name: str, resident: int = 0) -> Kernel:
+    return Kernel(_with_headers(text), name, [f"-DRESIDENT={resident}"] if resident else [])

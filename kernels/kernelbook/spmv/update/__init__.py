@@ -1,0 +1,1 @@
+"""`Plan.update`: writing a matrix's new values into the formats that a plan already has."""

@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+import scipy.sparse as sparse
+
+from kernelbook.lessons.spmv_tuner import board, kinds
+from kernelbook.lessons.spmv_tuner.sets import SETS, Entry
+from kernelbook.measure import timer
+from kernelbook.spmv import as_matrix, build
+from kernelbook.spmv.building import Builder
+from kernelbook.spmv.matrix import families, limits
+from kernelbook.spmv.reference import Reference
+from kernelbook.spmv.tuning import candidates, traits
+from kernelbook.spmv.tuning.heuristics import Rules
+from kernelbook.spmv.tuning.traits import Traits
+
+
+def chosen(A, deterministic=False):
+    """On a card of one SM, a small matrix counts as large."""
+    matrix = as_matrix(A, np.float32)
+    return Builder(matrix).plan(Rules(matrix, deterministic, multiprocessors=1).design())
+
+
+@pytest.mark.parametrize(
+    ("entry", "layout"),
+    [
+        (Entry(families.stencil_5), "diagonals"),
+        (Entry(kinds.laplace_7, "true"), "diagonals, a value a line"),
+        (Entry(families.block_fem), "tiles"),
+        (Entry(families.geometric, "true"), "lists, one value"),
+        (Entry(families.wide_lp), "panels"),
+        (Entry(kinds.short_rows), "sweeps"),
+    ],
+)
+def test_the_layout_follows_the_structure(entry, layout, monkeypatch):
+    monkeypatch.setattr(limits, "shared_values", lambda dtype, device: 12_000)
+    assert board.described(chosen(entry.make(150_000)))["layout"] == layout
+
+
+@pytest.mark.parametrize(
+    "entry", [each for entries in SETS.values() for each in entries], ids=lambda e: e.name
+)
+def test_every_choice_can_be_built_and_is_deterministic_if_asked(entry):
+    A = entry.make(40_000)
+    assert chosen(A).padding < 2
+    assert chosen(A, deterministic=True).deterministic
+
+
+def test_strays_that_the_sample_misses_do_not_become_diagonals(monkeypatch):
+    stencil = families.generate("stencil_5", 50_000)
+    monkeypatch.setattr(traits, "_sample", lambda matrix: as_matrix(stencil))
+    strays = sparse.random_array((2000, 10_000), density=5e-4, rng=0)
+    assert chosen(sparse.vstack([stencil, strays])).padding < 1.1
+
+
+@pytest.mark.parametrize(("width", "template"), [(100_000, "column_panels"), (2**30, "column_sweeps")])
+def test_panels_are_not_chosen_if_they_would_copy_an_x_that_is_mostly_unused(width, template):
+    columns = np.random.default_rng(0).integers(width - 200, size=(3000, 1)) + 16 * np.arange(12)
+    A = sparse.csr_array((np.ones(columns.size), columns.ravel(), 12 * np.arange(3001)), shape=(3000, width))
+    plan = chosen(A)
+    assert (plan.design.choices[0].template, plan.padding < 1.5) == (template, True)
+
+
+def test_panels_leave_room_for_x_in_the_64_kib_of_a_t4(monkeypatch):
+    monkeypatch.setattr(limits, "shared_values", lambda dtype, device: 2**16 // dtype.itemsize)
+    matrix = as_matrix(families.generate("wide_lp", 100_000), np.float64)
+    ideas = candidates.ideas(matrix, multiprocessors=1)
+    for design in ideas[candidates.CHOSEN] + ideas["column panels"]:
+        (stored,) = Builder(matrix).plan(design).formats
+        assert stored.fields["panel"] >= 768
+        assert stored.shared_bytes * design.choices[0].parameters["blocks"] <= 2**16
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_a_matrix_with_no_room_for_pads_gets_none_and_so_does_its_transpose(
+    uneven, monkeypatch, deterministic
+):
+    assert build(uneven).padding > 1
+    monkeypatch.setattr(limits, "require_indexable", lambda shape, nonzeros: None)
+    monkeypatch.setattr(limits, "MAX_INDEX", uneven.nnz)
+    plan = build(uneven, deterministic=deterministic)
+    assert (plan.padding, plan.T.padding, plan.deterministic) == (1, 1, deterministic)
+    Reference(as_matrix(uneven)).check(plan)
+
+
+def test_a_sample_tells_what_the_whole_would(monkeypatch):
+    monkeypatch.setattr(traits, "_SAMPLED", 2**15)
+    monkeypatch.setattr(traits, "_STRETCHES", 4)
+    matrix = as_matrix(families.generate("geometric", 300_000))
+    sample, whole = Traits(matrix), Traits(matrix, sampled=False)
+    assert traits._sample(matrix).nonzeros < matrix.nonzeros / 4
+    for trait in "sectors", "busy_lanes", "panel_entries":
+        assert getattr(sample, trait) == pytest.approx(getattr(whole, trait), rel=0.15)
+
+
+def test_traits_of_the_identity():
+    found = Traits(as_matrix(sparse.eye_array(8192, dtype=np.float32)))
+    assert (found.tile, found.diagonal_fill(), found.sectors, found.busy_lanes) == (1, 1, 1 / 8, 1)
+    assert (found.lines(by_thread=True), found.lines(by_thread=False)) == (1, 32)
+
+
+@pytest.mark.parametrize("shape", [(1000, 1000), (1, 0), (0, 0)])
+def test_build_with_no_template_takes_a_matrix_with_no_entries(shape):
+    assert (build(sparse.csr_array(shape)) @ np.ones(shape[1])).tolist() == [0] * shape[0]
+
+
+def test_build_with_no_template_times_nothing(uneven, monkeypatch):
+    monkeypatch.delattr(timer, "Batch")
+    for deterministic in False, True:
+        plan = build(uneven, deterministic=deterministic)
+        Reference(as_matrix(uneven)).check(plan)
+        assert (plan.trials, plan.deterministic) == (None, deterministic)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"threads": 64}, "name one of"),
+        ({"deterministic": 1}, "True or False"),
+        ({"template": "one_slice", "deterministic": True}, "plan.deterministic"),
+    ],
+)
+def test_bad_arguments(matrix, arguments, words):
+    with pytest.raises(TypeError, match=words):
+        build(matrix, **arguments)
