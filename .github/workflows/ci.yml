@@ -60,6 +60,28 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: make test-installs PYTHONS=python3
 
+  versions:
+    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        set: [newest, floors, colab] # the Makefile says what each holds
+    steps:
+      - name: Make room for CUDA's libraries
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v7
+        with:
+          python-version: |
+            3.11
+            3.13
+      - run: python3 -m pip install uv
+      - run: make test-on-${{ matrix.set }} PYTHON=python3
+
   # To publish: set the Pages source to GitHub Actions, and the repository variable PUBLISH_BOOK to true.
   publish:
     if: github.event_name == 'push' && vars.PUBLISH_BOOK == 'true'

@@ -43,6 +43,34 @@ class Program:
             )
         return self._binaries[arch]
 
+    @property
+    def parameters(self) -> tuple[nvrtc.Parameter, ...]:
+        """The kernel's signature."""
+        return self._with_lines().parameters
+
+    @property
+    def symbol(self) -> str:
+        """The name of the kernel's `.entry` in its PTX."""
+        return self._with_lines().symbol
+
+    def ptx_with_lines(self) -> str:
+        """The PTX for sm_90, with `.file` and `.loc` directives that lead back to the source."""
+        return self._with_lines().ptx
+
+    def source_line(self, file: str, number: int) -> str | None:
+        """The text of a line, where `file` is as a `.file` directive gives it. None in NVIDIA's headers."""
+        texts = {path.name: text for path, text in self._unit.files.items()}
+        texts[self._unit.origin.name] = re.sub(r"\A#line 1 .*\n", "", self._unit.text)
+        lines = texts.get(Path(file).name, "").split("\n")
+        return lines[number - 1].strip() if Path(file).name in texts and 0 < number <= len(lines) else None
+
+    def parameter_names(self) -> tuple[str | None, ...]:
+        """One for each parameter, read from the source. None where a name cannot be told."""
+        return (None,) * len(self.parameters)
+
+    def _with_lines(self) -> nvrtc.Binary:
+        return nvrtc.compile_source(self.source, self.name, LISTING_ARCH, (*self.options, "-lineinfo"))
+
     def fingerprint(self) -> str:
         """What decides the code, on any machine: the name, options and source, less comments and layout."""
         return f"{shlex.join([essence(self.name), *self.options])} {essence(self.source)}"

@@ -11,6 +11,10 @@ def wanted(ptx: str) -> bool:
     return _MARK in ptx and _driver().cuDriverGetVersion()[1] >= _FIRST_DRIVER
 
 
+def wanted_by(binary: Any) -> bool:
+    return wanted(binary.ptx)
+
+
 def launch(function: int, *numbers: int) -> None:
     """It takes what CuPy's `launchKernel` does: the grid, block, shared bytes, stream, parameters and 0."""
     (status,) = _driver().cuLaunchKernelEx(_configuration(numbers[:-2]), function, numbers[-2], 0)
