@@ -67,6 +67,11 @@ def _ordinary(dtype: np.dtype, shape: int | tuple[int, ...], seed: int = 0) -> n
     return np.asarray(random_values(dtype, shape, seed) * dtype.type(0.5))
 
 
+def unary(check: str, values: np.ndarray, x: Layout, out: Layout | None) -> Case:
+    """A call of an elementwise function of one array. With no `out`, the result goes over `x`."""
+    return Case(check, values, x, out)
+
+
 def dense(check: str, values: np.ndarray) -> Case:
     return Case(check, values, Layout(values.shape), Layout(values.shape))
 
