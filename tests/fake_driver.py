@@ -25,7 +25,7 @@ from kernelbook.runtime.arrays.views import HOST, NUMPY, TORCH, View
 from kernelbook.runtime.launch import lifetimes
 from kernelbook.runtime.launch.arguments import launch_shape
 from kernelbook.runtime.launch.kernel import Kernel
-from kernelbook.runtime.launch.launch_cache import Repeats
+from kernelbook.runtime.launch.launch_cache import LaunchCache
 from kernelbook.runtime.torch import torch_private
 
 
@@ -89,7 +89,7 @@ class NumbaArray:
     def __init__(self, values, stream):
         self.values, self.stream = values, stream
         self.shape, self.strides, self.dtype = values.shape, values.strides, values.dtype
-        self.nbytes = values.nbytes
+        self.nbytes, self.is_c_contiguous = values.nbytes, lambda: values.flags.c_contiguous
         self.__cuda_array_interface__ = {"data": (values.ctypes.data, False), "stream": stream.ptr or None}
 
 
@@ -97,7 +97,7 @@ class FakeDriver:
     """Every torch tensor is on GPU 0 unless `tensor` put it elsewhere. A NumPy array stays on the host.
 
     Attributes:
-        launches: The kernel's name, the stream's handle and whether it was remembered, for each launch.
+        launches: The kernel's name, the stream's handle and whether it was cached, for each launch.
     """
 
     def __init__(self):
@@ -108,6 +108,10 @@ class FakeDriver:
         self._memory = weakref.WeakValueDictionary()  # NumPy arrays and torch storages, by id
         self._places = weakref.WeakKeyDictionary()
         self._marks, self._thread = {}, threading.local()
+
+    def context(self):
+        """A thread has none until it has set a device, as CuPy's launch does."""
+        return 1 + self.device if getattr(self._thread, "has_context", False) else 0
 
     def stream(self, external=False):
         handle = next(self.numbers)
@@ -163,7 +167,7 @@ class FakeDriver:
         describe = NUMPY.describe
         patch.setitem(vars(NUMPY), "describe", lambda array, name: describe(self._noted(array), name))
         patch.setitem(vars(views.NUMBA), "empty", self._numba_empty)
-        patch.setattr(Kernel, "on", lambda kernel, device: self._load(kernel, device))
+        patch.setattr(Kernel, "load", lambda kernel, device: self._load(kernel, device))
 
     def _numba_empty(self, like, shape):
         return self.numba(np.zeros(like.shape if shape is None else shape, like.dtype), like.array.stream)
@@ -192,25 +196,26 @@ class FakeDriver:
 
     def _load(self, kernel, device):
         def launch(grid, block, values, stream, shared_mem=0):
+            self._thread.has_context = True
             raw = [np.int64(each).tobytes() if isinstance(each, int) else each.tobytes() for each in values]
-            self._launch(kernel, *launch_shape(grid, block), raw, shared_mem, stream, remembered=False)
+            self._launch(kernel, *launch_shape(grid, block), raw, shared_mem, stream, cached=False)
 
         return SimpleNamespace(
             handle=(kernel, device),
             launch=launch,
-            launch_laid_out=lambda *arguments: self.launch_laid_out(*arguments),  # a test may replace it
+            launch_packed=lambda *arguments: self.launch_packed(*arguments),  # a test may replace it
         )
 
-    def launch_laid_out(self, handle, *numbers):
+    def launch_packed(self, handle, *numbers):
         (kernel, device), (*shape, shared, stream, parameters, _) = handle, numbers
-        assert device == self.device, "this kernel was loaded on another GPU"
+        assert self.context() == 1 + device, "this kernel's GPU has no current context"
         sizes = [each.size if each.passing == "v" else 8 for each in kernel.compile().parameters]
         addresses = (ctypes.c_int64 * len(sizes)).from_address(parameters)
         raw = [ctypes.string_at(*where) for where in zip(addresses, sizes, strict=True)]
-        self._launch(kernel, tuple(shape[:3]), tuple(shape[3:]), raw, shared, stream, remembered=True)
+        self._launch(kernel, tuple(shape[:3]), tuple(shape[3:]), raw, shared, stream, cached=True)
 
-    def _launch(self, kernel, grid, block, raw, shared, stream, remembered):
-        self.launches.append(SimpleNamespace(name=kernel.name, stream=stream, remembered=remembered))
+    def _launch(self, kernel, grid, block, raw, shared, stream, cached):
+        self.launches.append(SimpleNamespace(name=kernel.name, stream=stream, cached=cached))
         self._find(stream).add(lambda: self.execute(kernel, grid, block, raw, shared))
 
     def execute(self, kernel, grid, block, raw, shared):
@@ -239,11 +244,11 @@ class FakeDriver:
         def empty_like(x, real=torch.empty_like):
             return self._empty(x.shape, real(x).stride(), x.dtype, place(x))
 
-        def guard(model, same_layout, real=torch_private.guard):
+        def guard(model, same_layout, real=torch_private.tensor_guard):
             alike, where = real(model, same_layout), place(model)
             return lambda x: alike(x) and x.is_cuda and place(x) == where
 
-        patch.setattr(torch_private, "guard", guard)
+        patch.setattr(torch_private, "tensor_guard", guard)
         replaced = {
             "get_device": place,
             "is_cuda": property(lambda x: place(x) != HOST),
@@ -286,6 +291,7 @@ class FakeDriver:
 
         runtime = {
             "getDevice": lambda: self.device,
+            "setDevice": lambda device: setattr(self._thread, "has_context", True),
             "pointerGetAttributes": lambda pointer: SimpleNamespace(device=0),
             "streamIsCapturing": lambda stream: self._find(stream).graph is not None,
             "streamSynchronize": lambda stream: self._find(stream).synchronize(),
@@ -294,6 +300,7 @@ class FakeDriver:
         }
         for name, function in runtime.items():
             patch.setattr(cupy.cuda.runtime, name, function)
+        patch.setattr(cupy.cuda.driver, "ctxGetCurrent", self.context)
         patch.setattr(cupy.cuda, "Device", on_device)
         patch.setattr(cupy.cuda, "Stream", Stream)
         patch.setattr(cupy.cuda, "Event", lambda disable_timing: SimpleNamespace(ptr=next(self.numbers)))
@@ -330,7 +337,7 @@ class FakeDriver:
             return (fine,)
 
         functions = {
-            "cuDevicePrimaryCtxRetain": lambda device: (fine, device),
+            "cuDevicePrimaryCtxRetain": lambda device: (fine, 1 + device),
             "cuCtxPushCurrent": lambda context: (fine,),
             "cuCtxPopCurrent": lambda: (fine, None),
             "cuThreadExchangeStreamCaptureMode": exchange,
@@ -347,9 +354,9 @@ class FakeDriver:
 
 def _forget():
     """Nothing that one driver gave may reach the next."""
-    lifetimes._leaving.clear()
+    lifetimes._pending.clear()
     lifetimes._is_capturing.cache_clear()
-    lifetimes._context.cache_clear()
+    gpu.primary_context.cache_clear()
 
 
 @pytest.fixture
@@ -362,19 +369,19 @@ def driver():
     fake, keepers = FakeDriver(), weakref.WeakSet()
     with pytest.MonkeyPatch.context() as patch:
         fake.install(patch)
-        make = lifetimes.Keeper.__init__
+        make = lifetimes.KeepAlive.__init__
         patch.setattr(
-            lifetimes.Keeper, "__init__", lambda self, *things: keepers.add(self) or make(self, *things)
+            lifetimes.KeepAlive, "__init__", lambda self, *things: keepers.add(self) or make(self, *things)
         )
-        keep, used = Repeats.keep, weakref.WeakSet()
-        patch.setattr(Repeats, "keep", lambda self, *entry: used.add(self) or keep(self, *entry))
+        keep, used = LaunchCache.insert, weakref.WeakSet()
+        patch.setattr(LaunchCache, "insert", lambda self, *entry: used.add(self) or keep(self, *entry))
         _forget()
         gc.freeze()  # a collection then looks only at what the test makes, and is quick
         yield fake
         gc.unfreeze()
-        for repeats in used:
-            repeats.__init__()
+        for cache in used:
+            cache.__init__()
         for keeper in keepers:
-            keeper._queues.clear()
+            keeper._streams.clear()
         _forget()
     trace_rules.clear_lru_cache()

@@ -17,7 +17,7 @@ import kernelbook as kb
 from kernelbook.checks.compare import same_bits, ulp_distance
 from kernelbook.checks.inputs.layouts import Guarded, Layout
 from kernelbook.checks.inputs.values import every_value, random_patterns, random_values, special_values
-from kernelbook.elementwise.add_n import device, host, terms
+from kernelbook.elementwise.add_n import cpu_sum, gpu_sum, terms
 from kernelbook.elementwise.add_n.activations import ACTIVATIONS
 from kernelbook.elementwise.add_n.reference import add_n_reference
 from kernelbook.elementwise.cpu import threads
@@ -34,7 +34,7 @@ def prepared(xs, out=None, then=None):
 
 def emulated(xs, *, out=None, then=None):
     inputs, result, activation = prepared(xs, out, then)
-    device.run(device.plan(inputs, result, activation)[0], device.arrays(inputs, result))
+    gpu_sum.run(gpu_sum.launch_spec(inputs, result, activation), gpu_sum.arrays(inputs, result))
     return result.array
 
 
@@ -260,7 +260,7 @@ def test_threads_and_blocks_meet_exactly(threads, then):
     for step in 1, -2:
         first = np.zeros((333, 401 * abs(step)), float32)[:, ::step]
         first[...] = xs[0]
-        host.run(*prepared([first, *xs[1:]], first, then), threads)
+        cpu_sum.run(*prepared([first, *xs[1:]], first, then), threads)
         assert_same(first, expected)
 
 
@@ -282,9 +282,9 @@ def test_a_large_result_is_streamed_from_any_offset(dtype, count):
 def test_the_cpu_makes_no_temporary_like_an_input(then):
     x = values(float16, 2**20)
     inputs = prepared([x] * 256, None, then)
-    host.run(*prepared([x[:9]], None, then))  # compiles
+    cpu_sum.run(*prepared([x[:9]], None, then))  # compiles
     tracemalloc.start()
-    host.run(*inputs, threads=2)
+    cpu_sum.run(*inputs, threads=2)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.nbytes / 2
@@ -293,7 +293,7 @@ def test_the_cpu_makes_no_temporary_like_an_input(then):
 def threaded_sum_is_right(seed):
     xs = [values(float32, 100_001, seed + k) for k in range(3)]
     inputs, out, _ = prepared(xs)
-    host.run(inputs, out, None, threads=4)
+    cpu_sum.run(inputs, out, None, threads=4)
     return same_bits(out.array, add_n_reference(xs))
 
 
@@ -396,7 +396,7 @@ def test_long_gaps_between_rows_on_several_threads(columns):
     dense = values(float32, (40_000, 7))[:, columns]
     index, addends = some_rows(float32, dense.shape, 9)
     inputs, out, _ = prepared([dense, kb.Rows(index, addends, len(dense))])
-    host.run(inputs, out, None, threads=3)
+    cpu_sum.run(inputs, out, None, threads=3)
     assert_same(out.array, scattered([dense, (index, addends)], dense.shape, float32))
 
 
@@ -478,7 +478,7 @@ def test_bad_outputs_are_refused():
 
 
 def plan_for(xs, then=None):
-    return device.plan(*prepared(xs, aligned_copy(np.zeros(xs[0].shape, xs[0].dtype)), then))[0]
+    return gpu_sum.launch_spec(*prepared(xs, aligned_copy(np.zeros(xs[0].shape, xs[0].dtype)), then))
 
 
 def test_four_kernels_serve_every_count():

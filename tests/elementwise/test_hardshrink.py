@@ -37,7 +37,7 @@ LAMBDAS = [
 def emulated(x, lambd, out):
     if x.size:
         views = view(x), view(out)
-        HARDSHRINK.plan(*views, lambd)[0].run(views)
+        HARDSHRINK.launch_spec(*views, lambd).run(views)
 
 
 @pytest.fixture(params=["host", "emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -100,7 +100,7 @@ def test_the_gradient_is_zero_exactly_where_the_value_was_zeroed(device, dtype, 
 @pytest.mark.parametrize(("offset", "wide_loads"), [(0, 1), (1, 2)])
 def test_the_library_moves_sixteen_bytes_at_a_time_in_registers(dtype, offset, wide_loads):
     x = aligned_copy(np.zeros(1025, dtype))
-    found = opcodes(HARDSHRINK.plan(view(x[offset:][:1024]), view(x[:1024]), 0.5)[0].kernel.sass)
+    found = opcodes(HARDSHRINK.launch_spec(view(x[offset:][:1024]), view(x[:1024]), 0.5).kernel.sass)
     # A shifted fp64 pack needs only half of each neighbour, and the compiler sees that.
     assert found["LDG.E.128"] == (1 if dtype.itemsize == 8 else wide_loads)
     assert found["STG.E.128"] == 1
@@ -111,5 +111,5 @@ def test_the_library_moves_sixteen_bytes_at_a_time_in_registers(dtype, offset, w
 def test_the_oldest_and_newest_cards_can_compile_it(arch):
     x = aligned_copy(np.zeros(1025, bfloat16))
     for given in x[1:], x[::2]:
-        kernel = HARDSHRINK.plan(view(given), view(aligned_copy(given)), 0.5)[0].kernel
+        kernel = HARDSHRINK.launch_spec(view(given), view(aligned_copy(given)), 0.5).kernel
         assert f".target sm_{arch}" in kernel.compile(arch).ptx

@@ -31,7 +31,7 @@ def public(x, out):
 
 def emulated(x, out):
     views = view(x), view(out)
-    TANH.plan(*views, False)[0].run(views)
+    TANH.launch_spec(*views, False).run(views)
 
 
 PATHS = [
@@ -43,7 +43,7 @@ PATHS = [
 
 def kernel_for(dtype, approx):
     x = view(aligned_copy(np.zeros(64, dtype)))
-    return TANH.plan(x, x, approx)[0].kernel
+    return TANH.launch_spec(x, x, approx).kernel
 
 
 @pytest.mark.parametrize("dtype", HALVES, ids=str)

@@ -11,6 +11,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from kernelbook.runtime.launch.script import Script
 
 import kernelbook as kb
 from kernelbook.checks.compare import same_bits
@@ -23,7 +24,6 @@ from kernelbook.runtime.arrays.dtypes import FLOATS, bfloat16, bits, float16, fl
 from kernelbook.runtime.arrays.transfer import as_cupy, as_torch, to_device, to_host
 from kernelbook.runtime.arrays.views import view
 from kernelbook.runtime.launch import guards
-from kernelbook.runtime.launch.script import Script
 from kernelbook.runtime.numba_cuda import cuda
 
 gpu = pytest.mark.gpu
@@ -353,11 +353,10 @@ def test_repeated_calls_keep_their_thresholds_and_their_threads_apart():
         assert list(pool.map(work, range(8))) == [{0, 1024 * (number + 1)} for number in range(8)]
 
 
-@pytest.mark.parametrize("place", [np.asarray, as_torch], ids=["a pool", "torch's threads"])
+@pytest.mark.parametrize("place", [np.asarray, as_torch], ids=["NumPy", "torch"])
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_many_threads_give_what_one_gives(name, op, place, dtype, monkeypatch):
-    monkeypatch.setattr(threads, "team", lambda *_: 3)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 7)
+    monkeypatch.setattr(threads, "thread_count", lambda *_, **__: 3)
     reference = {"hardshrink": hardshrink_reference, "tanh": tanh_reference}[name]
     values = random_values(dtype, (3, 2**16 + 5))
     x = place(values.copy())

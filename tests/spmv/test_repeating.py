@@ -30,7 +30,7 @@ def vector(request, driver):
 
 def remembered(driver, plan):
     """Whether the last product was."""
-    (answer,) = {launch.remembered for launch in driver.launches[-len(plan.launches) :]}
+    (answer,) = {launch.cached for launch in driver.launches[-len(plan.launches) :]}
     return answer
 
 
@@ -158,7 +158,7 @@ def test_one_plan_serves_two_streams(driver, plan, vector):
 
 
 def test_a_thread_cannot_change_the_arguments_that_another_is_launching(driver, plan, vector, monkeypatch):
-    launch, mine, theirs, others = driver.launch_laid_out, vector(X), vector(-X), []
+    launch, mine, theirs, others = driver.launch_packed, vector(X), vector(-X), []
 
     def interrupted(*arguments):
         if threading.current_thread() is threading.main_thread():
@@ -167,7 +167,7 @@ def test_a_thread_cannot_change_the_arguments_that_another_is_launching(driver, 
             other.join()
         launch(*arguments)
 
-    monkeypatch.setattr(driver, "launch_laid_out", interrupted)
+    monkeypatch.setattr(driver, "launch_packed", interrupted)
     plan @ mine
     assert driver.read(plan @ mine).tolist() == (A @ X).tolist()
     assert [driver.read(y).tolist() for y in others] == [(A @ -X).tolist()] * 2 * len(plan.launches)
@@ -204,7 +204,7 @@ def test_remembered_columns_get_new_scratch_and_a_graph_keeps_its_own(driver, pl
         plan(x, out=out)
     for turn in range(2):
         plan(x, out=out, alpha=turn + 1.0)
-        assert driver.launches[-1].remembered == (turn > 0)
+        assert driver.launches[-1].cached == (turn > 0)
         assert driver.read(out).tolist() == ((turn + 1) * A @ columns).tolist()
     with driver.stream().capture() as graph:
         plan(x, out=out)
@@ -264,7 +264,7 @@ def test_a_transpose_is_not_parted_from_its_symmetric_matrix_under_a_graph(drive
 
 def test_an_update_waits_for_a_thread_that_is_between_two_launches(driver, plan, monkeypatch):
     launch, x, updater = (
-        driver.launch_laid_out,
+        driver.launch_packed,
         driver.cupy(X),
         threading.Thread(target=plan.update, args=[-A]),
     )
@@ -277,7 +277,7 @@ def test_an_update_waits_for_a_thread_that_is_between_two_launches(driver, plan,
             updater.start()
             updater.join(0.5)
 
-    monkeypatch.setattr(driver, "launch_laid_out", interrupted)
+    monkeypatch.setattr(driver, "launch_packed", interrupted)
     assert driver.read(plan @ x).tolist() == (A @ X).tolist()
     updater.join()
     assert driver.read(plan @ x).tolist() == (-A @ X).tolist()

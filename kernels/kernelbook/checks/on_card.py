@@ -41,7 +41,7 @@ def on_side_stream(subject: Subject, case: Case, blank: np.ndarray) -> list[np.n
     *inputs, out = operands = laid_out(case, blank, to_device)
     arrays = subject.given([each.array for each in operands])
     restorers = [each.restorer() for each in operands]
-    gate, side = GATE.on(cupy.cuda.runtime.getDevice()), cupy.cuda.Stream(non_blocking=True)
+    gate, side = GATE.load(cupy.cuda.runtime.getDevice()), cupy.cuda.Stream(non_blocking=True)
     # The first round loads code and takes memory, either of which may wait for the whole card.
     for nanoseconds in 0, _GATE_NS:
         scramble(inputs)

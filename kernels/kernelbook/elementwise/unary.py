@@ -1,9 +1,9 @@
-"""What every function of one array shares: its checks, and its way to a GPU or to the CPU's threads."""
+"""The base class of the elementwise functions of one array, such as `kb.tanh`: the whole path of a call."""
 
 import functools
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,13 @@ from kernelbook.elementwise.gpu import geometry
 from kernelbook.runtime import profiler_hook
 from kernelbook.runtime.arrays import dtypes, operands
 from kernelbook.runtime.arrays.views import HOST, TORCH, View, view
-from kernelbook.runtime.launch.launch_cache import Repeats, Stretch
-from kernelbook.runtime.launch.launch_spec import Step
-from kernelbook.runtime.torch.torch_private import undisturbed
+from kernelbook.runtime.launch.cache_entries import CheckedCall
+from kernelbook.runtime.launch.launch_cache import LaunchCache
+from kernelbook.runtime.launch.launch_spec import LaunchSpec
+from kernelbook.runtime.torch.modes import graph_break, needs_torch_op
+from kernelbook.runtime.torch.torch_private import may_use_launch_cache
 
-#: A kernel for `jobs.run`, and its options.
+#: A Numba kernel for `native_jobs.run`, and its integer options.
 Job = tuple[Any, tuple[int, ...]]
 
 
@@ -27,12 +29,13 @@ class Unary(ABC):
 
     name: str
     source: Path
-    #: How many times as long as a copy of the same bytes the CPU takes, roughly.
+    #: Roughly how many times as long as a copy of the same bytes the CPU takes. It decides when to use
+    #: threads.
     effort = 1
 
     def __init__(self) -> None:
-        self.repeats = Repeats()
-        self._announce = profiler_hook.announcer(self.name, self.name.capitalize(), inputs=1)
+        self._cache = LaunchCache()
+        self._profiler_range = profiler_hook.range_maker(self.name, self.name.capitalize(), inputs=1)
 
     @abstractmethod
     def functor(self, dtype: np.dtype, option: Any) -> tuple[str, np.unsignedinteger]:
@@ -40,22 +43,32 @@ class Unary(ABC):
 
     @abstractmethod
     def on_host(self, x: np.ndarray, out: np.ndarray, option: Any) -> None:
-        """Compute one contiguous 1-D block, beside other threads. `out` may be `x`."""
+        """Compute one contiguous 1-D block with NumPy. Several threads may call it, and `out` may be `x`."""
 
     def job(self, dtype: np.dtype, option: Any) -> Job | None:
-        """Compiled code with the bits of `on_host`, if there is any."""
+        """A compiled kernel that gives the same bits as `on_host`, if there is one."""
         return None
 
     def check(self, x: View, option: Any) -> None:
         """Raise if the call is wrong. Nothing has been written yet."""
         self.functor(x.dtype, option)
 
-    def apply(self, x: Any, out: Any, option: Hashable) -> Any:
-        y = self.repeats.again(option, (x, out)) if undisturbed() else None
-        return self.checked(x, out, option) if y is None else y
+    def apply(
+        self, x: Any, out: Any, option: Hashable, through_torch: Callable[..., Any] | None = None
+    ) -> Any:
+        """Compute the function, from the launch cache if the call is like an earlier one.
 
-    def checked(self, x: Any, out: Any, option: Hashable) -> Any:
-        """The call in full."""
+        A call that torch has to see goes to `through_torch(x, out, option)`. The torch op itself leaves that
+        out.
+        """
+        if may_use_launch_cache() and (y := self._cache.launch(option, (x,), out)) is not None:
+            return y
+        if through_torch and needs_torch_op(x, out):
+            return through_torch(x, out, option)
+        return self._check_and_run(x, out, option)
+
+    @graph_break
+    def _check_and_run(self, x: Any, out: Any, option: Hashable) -> Any:
         given = view(x)
         dtypes.require(given.dtype, dtypes.FLOATS, "x")
         operands.require_aligned(given, "x")
@@ -63,50 +76,57 @@ class Unary(ABC):
         result = operands.output(out, (given,), ("x",))
         if not given.size:
             return result.array
-        with self._announce(given, result):
+        with self._profiler_range(given, result):
             if given.device == HOST:
-                self._run_on_host(given, result, option)
+                self._run_on_cpu(given, result, option)
             else:
-                step, stretch = self.plan(given, result, option)
-                step.run((given, result))
-                self.repeats.remember(option, self._announce, [step], (given, result), out is None, stretch)
+                spec = self.launch_spec(given, result, option)
+                spec.run((given, result))
+                call = CheckedCall((given, result), out is None, [spec], self._profiler_range)
+                self._cache.add(option, call, geometry.planner(self._gpu_functor(given.dtype, option)))
         return result.array
 
-    def plan(self, x: View, out: View, option: Any) -> tuple[Step, Stretch | None]:
-        functor, state = self.functor(x.dtype, option)
-        return geometry.plan(geometry.Op(self.source, f"OfOne<{functor}>", state), (x, out))
+    def launch_spec(self, x: View, out: View, option: Any) -> LaunchSpec:
+        """What a GPU runs for these checked arrays."""
+        return geometry.launch_spec(self._gpu_functor(x.dtype, option), (x, out))
+
+    def _gpu_functor(self, dtype: np.dtype, option: Any) -> geometry.Functor:
+        c_type, state = self.functor(dtype, option)
+        return geometry.Functor(self.source, f"OfOne<{c_type}>", state, dtype)
 
     def on_block(self, x: np.ndarray, out: np.ndarray, option: Any) -> None:
-        """`on_host`, by the quickest way."""
-        if job := self._job(x.dtype, x.size, option):
-            _jobs().run(*job, x.ctypes.data, out.ctypes.data, x.size)
+        """What `on_host` does, by the compiled kernel if there is one."""
+        if job := self._job_if_worthwhile(x.dtype, x.size, option):
+            _native_jobs().run(*job, x=x.ctypes.data, out=out.ctypes.data, size=x.size)
         else:
             self.on_host(x, out, option)
 
-    def _job(self, dtype: np.dtype, size: int, option: Any) -> Job | None:
+    def _job_if_worthwhile(self, dtype: np.dtype, size: int, option: Any) -> Job | None:
         """Numba takes half a second to import, which a small array should not have to wait for."""
-        return self.job(dtype, option) if size >= threads.BLOCK // 2 or "numba" in sys.modules else None
+        if size < threads.BLOCK // 2 and "numba" not in sys.modules:
+            return None
+        return self.job(dtype, option) if _native_jobs().COMPILES else None
 
-    def _run_on_host(self, x: View, out: View, option: Any) -> None:
+    def _run_on_cpu(self, x: View, out: View, option: Any) -> None:
         size, itemsize = x.size, x.dtype.itemsize
-        traffic = 2 * size * itemsize * self.effort
         dense = geometry.is_dense(operands.merged_axes((out, x)), itemsize)
-        job = self._job(x.dtype, size, option) if dense and not (x.pointer | out.pointer) % itemsize else None
-        if job and x.kind is TORCH and (team := threads.torchs_team(traffic)):
-            return _jobs().run(*job, x.pointer, out.pointer, size, team)
+        aligned = not (x.pointer | out.pointer) % itemsize
+        job = self._job_if_worthwhile(x.dtype, size, option) if dense and aligned else None
+        traffic = 2 * size * itemsize * self.effort
+        count = threads.thread_count(traffic, on_tensors=x.library is TORCH, compiled=job is not None)
+        if job:
+            return _native_jobs().run(*job, x=x.pointer, out=out.pointer, size=size, thread_count=count)
 
         def share(start: int, stop: int) -> None:
-            if job:
-                skipped = start * itemsize
-                return _jobs().run(*job, x.pointer + skipped, out.pointer + skipped, stop - start)
             for _, (block, out_block) in threads.blocks([x.numpy(), out.numpy()], start, stop, "K"):
                 self.on_block(block, out_block, option)
 
-        threads.in_threads(share, size, threads.team(traffic, x.kind is TORCH))
+        threads.in_threads(share, size, count)
 
 
 @functools.cache
-def _jobs() -> Any:
-    from kernelbook.elementwise.cpu import jobs
+def _native_jobs() -> Any:
+    """The module, imported on first use, since it imports Numba."""
+    from kernelbook.elementwise.cpu import native_jobs
 
-    return jobs
+    return native_jobs

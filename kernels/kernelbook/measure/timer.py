@@ -120,7 +120,7 @@ def card_is_shared() -> bool:
     """Whether another program is keeping the GPU busy. Its turns would fall between any two events."""
     import cupy
 
-    gate = GATE.on(cupy.cuda.runtime.getDevice())
+    gate = GATE.load(cupy.cuda.runtime.getDevice())
     empty = functools.partial(gate.launch, (1,), (1,), (0,), cupy.cuda.get_current_stream().ptr)
     return min(loop_us(empty, 1, wait=True) for _ in range(5)) > _SHARED_US
 
@@ -167,7 +167,7 @@ class Batch:
         self._name = name
         self._calls = itertools.cycle(calls)
         self._prepare = prepare or calls[0]
-        self._gate = GATE.on(cupy.cuda.runtime.getDevice())
+        self._gate = GATE.load(cupy.cuda.runtime.getDevice())
         for call in [*calls, self._prepare]:
             call()  # compiles
         queueing_us, total_us = (

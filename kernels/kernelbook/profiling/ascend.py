@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from ctypes import POINTER, c_char_p, c_uint16, c_uint32, c_uint64, c_void_p
 from typing import Any
 
-from kernelbook.runtime.arrays.views import TORCH, kind_of
+from kernelbook.runtime.arrays.views import TORCH, library_of
 from kernelbook.runtime.profiler_hook import dtype_name
 
 LIBRARY = "libmsprofiler.so"
@@ -92,7 +92,7 @@ class _Slot:
 
 
 def on_npu(array: Any) -> bool:
-    return kind_of(type(array)) is TORCH and array.device.type == "npu"  # type: ignore[arg-type]
+    return library_of(type(array)) is TORCH and array.device.type == "npu"  # type: ignore[arg-type]
 
 
 def describe(array: Any, role: int) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any
 
 from kernelbook.profiling import ascend
 from kernelbook.runtime import profiler_hook
-from kernelbook.runtime.arrays.views import TORCH, kind_of
+from kernelbook.runtime.arrays.views import TORCH, library_of
 
 # torch writes names into its trace unescaped: a quote or a tab ruins the file, and an accent the name.
 _NAME = re.compile(r"[ !#-\[\]-~]{1,1024}")
@@ -69,7 +69,7 @@ def report(
         stream = _whole_number(stream, "stream")
     if "torch_npu" in sys.modules and any(map(ascend.on_npu, (*inputs, *outputs))):
         return ascend.announce(name, op_type, inputs, outputs, blocks, stream)
-    return profiler_hook.announce(name, op_type, inputs, outputs, blocks, stream)
+    return profiler_hook.op_range(name, op_type, inputs, outputs, blocks, stream)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -86,7 +86,7 @@ def _check_arrays(arrays: Sequence[Any], role: str) -> None:
     if not isinstance(arrays, (list, tuple)):
         raise TypeError(f"{role} is a {type(arrays).__name__}: pass a list of arrays, such as [x]")
     for array in arrays:
-        kind = kind_of(type(array))  # type: ignore[arg-type]
+        kind = library_of(type(array))  # type: ignore[arg-type]
         if kind is TORCH and (array.layout is not sys.modules["torch"].strided or array.is_nested):
             raise TypeError(f"{role} holds a sparse or nested tensor: list the dense tensors inside it")
         if kind is None:

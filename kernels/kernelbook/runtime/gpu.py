@@ -1,10 +1,12 @@
-"""Whether there is a GPU, and what it is."""
+"""Whether there is a GPU, what card it is, and making its CUDA context current."""
 
+import contextlib
 import functools
 import importlib.util
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-# What to install depends on what is there already, and it may be nothing.
+# An error cannot say what to install, since that depends on what is installed already.
 INSTALL_HINT = "`kernelbook doctor` says what this machine lacks"
 
 
@@ -53,6 +55,35 @@ def synchronize() -> None:
         import cupy
 
         cupy.cuda.runtime.deviceSynchronize()
+
+
+@functools.cache
+def primary_context(device: int) -> int:
+    """The handle of the CUDA context that CuPy, torch and Numba share on a GPU."""
+    from cuda.bindings import driver
+
+    return int(driver.cuDevicePrimaryCtxRetain(device)[1])
+
+
+def context_getter() -> Callable[[], int]:
+    """A function that gives the calling thread's current context.
+
+    That is 0 in a thread that is new to CUDA.
+    """
+    import cupy
+
+    return cupy.cuda.driver.ctxGetCurrent
+
+
+@contextlib.contextmanager
+def on_device(device: int) -> Iterator[None]:
+    """Makes a GPU's context current, as the driver's calls need, even in a thread that has never used CUDA.
+    """
+    import cupy
+
+    with cupy.cuda.Device(device):
+        cupy.cuda.runtime.setDevice(device)  # a new thread counts as being on GPU 0, but has no context
+        yield
 
 
 def card(device: int | None = None) -> Card:

@@ -1,4 +1,4 @@
-"""The one hook for profilers: an op announces what it is about to work on."""
+"""The ranges through which the library's ops tell torch.profiler their names, shapes and dtypes."""
 
 import contextlib
 import functools
@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from kernelbook.runtime.torch import torch_private
 
-_SILENCE = contextlib.nullcontext()
+_NO_RANGE = contextlib.nullcontext()
 
 
 class Shaped(Protocol):
@@ -21,18 +21,19 @@ class Shaped(Protocol):
     def dtype(self) -> Any: ...
 
 
-#: From the arrays of a call, of which the result is last, to what `announce` gives for it.
-Announcer = Callable[..., contextlib.AbstractContextManager[object]]
+#: Takes the arrays of one call, with the result last, and gives that call's `op_range`.
+RangeMaker = Callable[..., contextlib.AbstractContextManager[object]]
 
-listening = torch_private.is_profiling
-
-
-def announcer(name: str, op_type: str, inputs: int, stored: Sequence[Shaped] = ()) -> Announcer:
-    """For an op of the library's that reads `stored`, and then the first so many arrays of its call."""
-    return lambda *arrays: announce(f"kernelbook.{name}", op_type, (*stored, *arrays[:inputs]), arrays[-1:])
+is_profiling = torch_private.is_profiling
 
 
-def announce(
+def range_maker(name: str, op_type: str, inputs: int, stored: Sequence[Shaped] = ()) -> RangeMaker:
+    """For a library op whose inputs are its own arrays `stored`, and then the call's first `inputs` arrays.
+    """
+    return lambda *arrays: op_range(f"kernelbook.{name}", op_type, (*stored, *arrays[:inputs]), arrays[-1:])
+
+
+def op_range(
     name: str,
     op_type: str,
     inputs: Sequence[Shaped],
@@ -40,13 +41,13 @@ def announce(
     blocks: int | None = None,
     stream: int | None = None,
 ) -> contextlib.AbstractContextManager[object]:
-    """A context for the launches of one op. The trace has its facts if `record_shapes` is on.
+    """A profiler range to put round the launches of one op. The trace has its facts if `record_shapes` is on.
 
     torch records neither outputs nor other libraries' arrays, so the facts go in as text, under the names
     and in the syntax of msprof's columns. Stand-in tensors repeat the shapes for torch's own tables.
     """
-    if not listening():
-        return _SILENCE
+    if not is_profiling():
+        return _NO_RANGE
     facts: dict[str, str | int | None] = {"OP Type": op_type, "Block Num": blocks, "Stream": stream}
     for role, tensors in ("Input", inputs), ("Output", outputs):
         facts[f"{role} Shapes"] = ";".join([",".join(map(str, tensor.shape)) for tensor in tensors])

@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelbook.runtime.arrays.views import View, view
 from kernelbook.runtime.launch.kernel import Kernel
-from kernelbook.runtime.launch.launch_spec import At, Step, numbers
+from kernelbook.runtime.launch.launch_spec import LaunchSpec, Pointer, scalar_arguments
 from kernelbook.spmv import codegen
 from kernelbook.spmv.design import Design
 from kernelbook.spmv.formats.storage import Format
@@ -31,20 +31,20 @@ class Launch(NamedTuple):
     def kernel_for(self, strided_x: bool) -> Kernel:
         return codegen.for_strided_x(self.kernel) if strided_x and not self.clears else self.kernel
 
-    def step(self, x: View, y: View, alpha: float = 1, beta: float = 0) -> Step:
+    def step(self, x: View, y: View, alpha: float = 1, beta: float = 0) -> LaunchSpec:
         """Over the arrays x and y, in that order. Each is a vector or one column."""
-        x_stride, y_stride, scalars = x.strides[0], y.strides[0], numbers(y.dtype, alpha, beta)
+        x_stride, y_stride, scalars = x.strides[0], y.strides[0], scalar_arguments(y.dtype, alpha, beta)
         arguments = codegen.Arguments(
             a=self.struct,
-            x=At(0, self.first_column * x_stride),
+            x=Pointer(0, self.first_column * x_stride),
             x_stride=np.int32(x_stride),
-            y=At(1),
+            y=Pointer(1),
             y_stride=np.int32(y_stride),
             alpha=scalars[0],
             beta=scalars[1],
         )
         kernel = self.kernel_for(x_stride != x.dtype.itemsize and x.size > 1)
-        return Step(kernel, self.blocks, self.threads, arguments._asdict(), self.shared_bytes)
+        return LaunchSpec(kernel, self.blocks, self.threads, arguments._asdict(), self.shared_bytes)
 
 
 def launches(design: Design, formats: Sequence[Format]) -> Iterator[Launch]:

@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from kernelbook.runtime.arrays.views import CUPY, NUMPY, kind_of
-from kernelbook.runtime.torch.torch_private import undisturbed
-from kernelbook.runtime.torch.tracking import tracked
+from kernelbook.runtime.arrays.views import CUPY, NUMPY, library_of
+from kernelbook.runtime.torch.modes import needs_torch_op
+from kernelbook.runtime.torch.torch_private import may_use_launch_cache
 from kernelbook.spmv import codegen
 from kernelbook.spmv import design as designs
 from kernelbook.spmv.design import Design
@@ -87,9 +87,9 @@ class Plan(_Name):
             beta = vectors.scalar(beta, "beta")
         if out is None and beta != 0:
             raise ValueError("beta scales what out holds, and there is no out: pass one, or leave beta at 0")
-        if undisturbed() and (y := self._pair.again(self._side, x, out, alpha, beta)) is not None:
+        if may_use_launch_cache() and (y := self._pair.again(self._side, x, out, alpha, beta)) is not None:
             return y
-        if tracked(x, out):
+        if needs_torch_op(x, out):
             from kernelbook.spmv.product.torch_op import through_torch
 
             return through_torch(self._key, self._side, self.shape, x, out, alpha, beta)
@@ -117,7 +117,7 @@ class Plan(_Name):
 
         The product is still computed in the plan's dtype.
         """
-        kind: Any = kind_of(type(x))  # type: ignore[arg-type]
+        kind: Any = library_of(type(x))  # type: ignore[arg-type]
         if kind not in (NUMPY, CUPY) or x.dtype == self.dtype:
             return self(x)
         if x.dtype.kind == "c":

@@ -6,7 +6,7 @@ import shutil
 import numba
 import pytest
 
-from kernelbook.elementwise.add_n import host_kernel
+from kernelbook.elementwise.add_n import cpu_kernel
 from kernelbook.elementwise.cpu import numba_cache
 from kernelbook.runtime import disk_cache
 
@@ -28,7 +28,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_the_sum_uses_this_cache():
-    assert type(host_kernel.sum_range._cache) is type(started_anew()._cache)
+    assert type(cpu_kernel.sum_range._cache) is type(started_anew()._cache)
 
 
 def test_each_signature_is_compiled_once(folder, monkeypatch):

@@ -8,7 +8,7 @@ import kernelbook as kb
 from kernelbook.checks.compare import same_bits
 from kernelbook.checks.inputs.layouts import Guarded, Layout
 from kernelbook.checks.inputs.values import every_value, random_patterns, random_values
-from kernelbook.elementwise.add_n import device, terms
+from kernelbook.elementwise.add_n import gpu_sum, terms
 from kernelbook.elementwise.add_n.reference import add_n_reference
 from kernelbook.elementwise.hardshrink.operation import HARDSHRINK
 from kernelbook.elementwise.hardshrink.reference import hardshrink_reference
@@ -70,7 +70,7 @@ def test_a_sum_of_views_and_plain_arrays(name):
     xs = [laid_out(layout, float16, seed) for seed, layout in enumerate([given, Layout(given.shape)] * 3)]
     out = result_in(target, xs[0])
     inputs = terms.checked([x.array for x in xs])
-    device.run(device.plan(inputs, view(out.array), None)[0], device.arrays(inputs, view(out.array)))
+    gpu_sum.run(gpu_sum.launch_spec(inputs, view(out.array), None), gpu_sum.arrays(inputs, view(out.array)))
     assert same_bits(out.read()[0], add_n_reference([x.values for x in xs]))
 
 
@@ -78,7 +78,7 @@ def test_a_sum_of_views_and_plain_arrays(name):
 def test_no_view_divides_or_spills(name):
     given, target, _, whole = PAIRS[name]
     x = laid_out(given, float16)
-    kernel = HARDSHRINK.plan(view(x.array), view(result_in(target, x).array), 0.5)[0].kernel
+    kernel = HARDSHRINK.launch_spec(view(x.array), view(result_in(target, x).array), 0.5).kernel
     assert not opcodes(kernel.sass, "MUFU.RCP", "CALL", "STL", "LD.", "ST.")
     assert opcodes(kernel.sass, "STG.E.128").total() == 1
     assert bool(opcodes(kernel.sass, "LDG.E.U16")) != whole
@@ -125,7 +125,7 @@ def test_rows_are_added_in_place_without_touching_the_others(shape, order, posit
     expected = kb.add_n([rows, dense] if position == 0 else [dense, rows])
     dense[1] = expected[1] = np.uint16(0x7C01).view(float16)  # any sum would make this NaN a quiet one
     inputs = terms.checked([rows.parts, dense] if position == 0 else [dense, rows.parts])
-    device.run(device.plan(inputs, view(dense), None)[0], device.arrays(inputs, view(dense)))
+    gpu_sum.run(gpu_sum.launch_spec(inputs, view(dense), None), gpu_sum.arrays(inputs, view(dense)))
     assert same_bits(dense, expected)
 
 

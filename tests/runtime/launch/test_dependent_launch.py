@@ -5,7 +5,7 @@ import kernelbook as kb
 from kernelbook.runtime.compile.source import PACKAGE
 
 SHIFT = kb.Kernel(
-    f'#include "{PACKAGE}/runtime/early.cuh"\n'
+    f'#include "{PACKAGE}/runtime/launch/dependent_launch.cuh"\n'
     """
 __global__ void shift(const int* from, int* to) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x, size = gridDim.x * blockDim.x;

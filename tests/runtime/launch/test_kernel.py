@@ -161,12 +161,12 @@ def test_a_cache_that_cannot_be_written_stops_nothing(tmp_path, monkeypatch):
 
 def test_a_module_outlives_its_kernel_and_serves_its_equals(monkeypatch):
     monkeypatch.setattr(gpu, "card", lambda device: SimpleNamespace(arch=90))
-    monkeypatch.setattr("kernelbook.runtime.launch.kernel._LOADED", {})
+    monkeypatch.setattr("kernelbook.runtime.launch.loading._LOADED", {})
     monkeypatch.setattr("kernelbook.runtime.launch.kernel.Loaded.__init__", lambda *_: None)
-    module = weakref.ref(kb.Kernel(MIXED.source, "mixed").on(0))
+    module = weakref.ref(kb.Kernel(MIXED.source, "mixed").load(0))
     gc.collect()
-    assert module() is kb.Kernel(MIXED.source, "mixed").on(0)
-    assert module() is not kb.Kernel(MIXED.source, "mixed").on(1)
+    assert module() is kb.Kernel(MIXED.source, "mixed").load(0)
+    assert module() is not kb.Kernel(MIXED.source, "mixed").load(1)
 
 
 @pytest.mark.gpu

@@ -10,17 +10,17 @@ import numpy as np
 import pytest
 
 import kernelbook as kb
-from kernelbook.runtime.launch.lifetimes import Keeper
+from kernelbook.runtime.launch.lifetimes import KeepAlive
 
 
 def kept(driver, *streams):
-    """A keeper with work on those streams, and a weak reference to what it keeps."""
+    """A keep_alive with work on those streams, and a weak reference to what it keeps."""
     thing = np.zeros(1)
-    keeper = Keeper(thing)
+    keep_alive = KeepAlive(thing)
     for stream in streams:
         with stream:
-            keeper.queued(driver.cupy(thing), 0, stream.ptr)
-    return keeper, weakref.ref(thing)
+            keep_alive.record_use(driver.cupy(thing), 0, stream.ptr)
+    return keep_alive, weakref.ref(thing)
 
 
 def collected(reference):
@@ -29,8 +29,8 @@ def collected(reference):
 
 
 def test_with_idle_streams_things_go_with_their_keeper(driver):
-    keeper, thing = kept(driver, driver.streams[0], driver.stream())
-    del keeper
+    keep_alive, thing = kept(driver, driver.streams[0], driver.stream())
+    del keep_alive
     assert thing() is None
 
 
@@ -40,8 +40,8 @@ def test_things_wait_for_the_last_of_their_streams_and_for_no_later_work(driver,
     later = []
     with stream.held():
         stream.add(lambda: None)
-        keeper, thing = kept(driver, driver.stream(), stream, driver.stream())
-        del keeper
+        keep_alive, thing = kept(driver, driver.stream(), stream, driver.stream())
+        del keep_alive
         stream.add(lambda: bool(later))
         if which == "borrowed":
             stream.destroy()
@@ -49,25 +49,25 @@ def test_things_wait_for_the_last_of_their_streams_and_for_no_later_work(driver,
     assert collected(thing)
 
 
-def test_a_keeper_that_outlives_many_streams_holds_few(driver):
+def test_a_keep_alive_that_outlives_many_streams_holds_few(driver):
     busy = driver.stream()
     with busy.held():
         busy.add(lambda: None)
-        keeper, thing = kept(driver, busy, *(driver.stream() for _ in range(200)))
-        assert len(keeper._queues) <= 64
-        del keeper
+        keep_alive, thing = kept(driver, busy, *(driver.stream() for _ in range(200)))
+        assert len(keep_alive._streams) <= 64
+        del keep_alive
         assert not collected(thing)
     assert collected(thing)
 
 
 def test_things_live_as_long_as_each_graph(driver):
-    keeper, thing = kept(driver, stream := driver.stream())
+    keep_alive, thing = kept(driver, stream := driver.stream())
     graphs = []
     for _ in range(2):
         with stream.capture() as graph:
-            keeper.queued(driver.cupy([0]), 0, stream.ptr)
+            keep_alive.record_use(driver.cupy([0]), 0, stream.ptr)
         graphs.append(graph)
-    del keeper, graph, graphs[0]
+    del keep_alive, graph, graphs[0]
     assert not collected(thing)
     graphs.clear()
     assert collected(thing)
@@ -76,10 +76,10 @@ def test_things_live_as_long_as_each_graph(driver):
 @pytest.mark.parametrize("own_stream", [False, True])
 def test_a_collection_in_any_thread_spoils_no_capture(driver, own_stream):
     stream = driver.stream()
-    keeper, thing = kept(driver, stream)
-    keeper.cycle = keeper
+    keep_alive, thing = kept(driver, stream)
+    keep_alive.cycle = keep_alive
     with (stream if own_stream else driver.stream()).capture() as graph:
-        del keeper
+        del keep_alive
         collector = threading.Thread(target=gc.collect)
         collector.start()
         collector.join()
@@ -104,9 +104,9 @@ def test_rows_may_be_dropped_while_their_sum_is_queued(driver, grad):
 
 def test_a_copy_of_rows_keeps_its_own_arrays(driver):
     rows = kb.Rows(np.array([1]), np.ones((1, 2)), 3)
-    assert rows.keeper
+    assert rows.keep_alive
     copied = copy.deepcopy(rows)
-    assert copied.keeper.things[1] is copied.lookup
+    assert copied.keep_alive.things[1] is copied.lookup
 
 
 @pytest.mark.parametrize("library", ["cupy", "tensor"])

@@ -1,4 +1,4 @@
-"""What `then=` can name: the library's own functions of one array, with their default options."""
+"""The activations that `kb.add_n(xs, then=...)` can apply to the sum, with their default options."""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from kernelbook.elementwise.unary import Unary
 
 
 class Activation(NamedTuple):
-    op: Unary
+    function: Unary
     option: Any
 
 

@@ -1,4 +1,4 @@
-"""`kb.add_n`."""
+"""`kb.add_n`: the public function, which sends a call to the launch cache, to torch or to the full checks."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from kernelbook.elementwise.add_n.activations import ACTIVATIONS
-from kernelbook.elementwise.add_n.operation import REPEATS, apply, checked, on_host
+from kernelbook.elementwise.add_n.operation import LAUNCH_CACHE, apply, check_and_run, cpu_sum_module
 from kernelbook.elementwise.add_n.rows import Rows
 from kernelbook.runtime import profiler_hook
 from kernelbook.runtime.arrays.views import HOST, view
-from kernelbook.runtime.torch.torch_private import undisturbed
-from kernelbook.runtime.torch.tracking import traced, tracked
+from kernelbook.runtime.torch.modes import graph_break, is_traced, needs_torch_op
+from kernelbook.runtime.torch.torch_private import may_use_launch_cache
 
 
 def add_n(xs: Sequence[Any], *, out: Any = None, then: str | None = None) -> Any:
@@ -43,29 +43,34 @@ def add_n(xs: Sequence[Any], *, out: Any = None, then: str | None = None) -> Any
         raise ValueError("xs is empty: pass at least one array")
     if then is not None and not (isinstance(then, str) and then in ACTIVATIONS):
         raise ValueError(f"then is {then!r}: pass None, 'tanh' or 'hardshrink'")
-    if type(xs[0]) is np.ndarray and then is None and not profiler_hook.listening():
-        total = on_host().plain_sum(xs, out)
+    if type(xs[0]) is np.ndarray and then is None and not profiler_hook.is_profiling():
+        total = _plain_sum(xs, out)
         if total is not None:
             return total
-    if undisturbed() and (total := REPEATS.again(then, (*xs, out))) is not None:
+    if may_use_launch_cache() and (total := LAUNCH_CACHE.launch(then, xs, out)) is not None:
         return total
     sparse = [x for x in xs if isinstance(x, Rows)]
-    if tracked(out, *[x.values if isinstance(x, Rows) else x for x in xs]):
+    if needs_torch_op(out, *[x.values if isinstance(x, Rows) else x for x in xs]):
         from kernelbook.elementwise.add_n.torch_op import through_torch
 
-        return _keeping_rows(sparse, through_torch(_parts(xs), out, then))
+        return _keep_rows_alive(sparse, through_torch(_parts(xs), out, then))
     if sparse:
-        return _keeping_rows(sparse, apply(_parts(xs), out, then))
-    return checked(xs, out, then, option=then)
+        return _keep_rows_alive(sparse, apply(_parts(xs), out, then))
+    return check_and_run(xs, out, then, cache_key=then)
+
+
+@graph_break
+def _plain_sum(xs: Sequence[Any], out: Any) -> np.ndarray | None:
+    return cpu_sum_module().plain_sum(xs, out)
 
 
 def _parts(xs: Sequence[Any]) -> list[Any]:
     return [x.parts if isinstance(x, Rows) else x for x in xs]
 
 
-def _keeping_rows(sparse: Sequence[Rows], total: Any) -> Any:
+def _keep_rows_alive(sparse: Sequence[Rows], total: Any) -> Any:
     """A `Rows` may be dropped while the sum is still queued, or is part of a graph."""
-    if sparse and not traced(total) and (result := view(total)).device != HOST:
+    if sparse and not is_traced(total) and (result := view(total)).device != HOST:
         for rows in sparse:
-            rows.keeper.queued(total, result.device, result.stream())
+            rows.keep_alive.record_use(total, result.device, result.stream())
     return total

@@ -1,12 +1,12 @@
-"""`kb.Rows`."""
+"""`kb.Rows`: a row-sparse input of the sum, which stores only the rows that are not zero."""
 
 import numbers
 from typing import Any
 
 from kernelbook.elementwise.add_n.sorting import sort_rows
 from kernelbook.elementwise.add_n.terms import Sparse
-from kernelbook.runtime.launch.lifetimes import Keeper
-from kernelbook.runtime.torch.tracking import tracked
+from kernelbook.runtime.launch.lifetimes import KeepAlive
+from kernelbook.runtime.torch.modes import needs_torch_op
 
 
 class Rows:
@@ -32,15 +32,15 @@ class Rows:
 
     values: Any
     _height: int
-    lookup: Any  # as `sort_rows` makes it
-    _keeper: Keeper | None = None
+    lookup: Any  # the sorted index, as `sort_rows` makes it
+    _keep_alive: KeepAlive | None = None
 
     def __init__(self, index: Any, values: Any, height: int) -> None:
         if isinstance(height, bool) or not isinstance(height, numbers.Integral):
             raise TypeError(f"height is a {type(height).__name__}: pass an integer")
         self.values = values
         self._height = int(height)
-        if tracked(index) and tracked(values):
+        if needs_torch_op(index) and needs_torch_op(values):
             from kernelbook.elementwise.add_n.torch_op import sort_rows_op
 
             self.lookup = sort_rows_op(index, values.detach(), self.height)
@@ -62,11 +62,11 @@ class Rows:
         return Sparse(self.values, self.lookup, self.height)
 
     @property
-    def keeper(self) -> Keeper:
+    def keep_alive(self) -> KeepAlive:
         """Made late, because torch.compile cannot trace that, and again if `values` has been replaced."""
-        if self._keeper is None or self._keeper.things[0] is not self.values:
-            self._keeper = Keeper(self.values, self.lookup)
-        return self._keeper
+        if self._keep_alive is None or self._keep_alive.arrays[0] is not self.values:
+            self._keep_alive = KeepAlive(self.values, self.lookup)
+        return self._keep_alive
 
     def __repr__(self) -> str:
         return f"<Rows: {self.values.shape[0]} stored, for shape {self.shape}>"

@@ -24,18 +24,18 @@ def sort_rows(index: Any, values: Any, height: int) -> Any:
     if not 0 <= height < 2**63:
         raise ValueError(f"height is {height}: pass the number of rows of the result")
     short = given.device != HOST and 0 < given.size <= _MOST_COUNTED
-    if given.kind is TORCH:
+    if given.library is TORCH:
         import torch
 
         if short:
             return _counted(index, lambda shape: index.new_empty(shape, dtype=torch.int64), given, height)
         return _in_range(torch.stack(index.long().sort(stable=True)), height)
-    if given.kind is NUMPY:
+    if given.library is NUMPY:
         return _in_range(_sorted(np, np.asarray(index)), height)
     import cupy
 
     with cupy.cuda.Device(given.device):
-        if given.kind is not CUPY:  # CuPy sorts it, on a stream of its own
+        if given.library is not CUPY:  # CuPy sorts it, on a stream of its own
             cupy.cuda.runtime.streamSynchronize(given.stream())
         if short:
             return _counted(as_cupy(index), lambda shape: cupy.empty(shape, np.int64), given, height)

@@ -13,10 +13,11 @@ from kernelbook.elementwise.add_n.activations import ACTIVATIONS
 from kernelbook.elementwise.add_n.operation import apply
 from kernelbook.elementwise.add_n.sorting import sort_rows
 from kernelbook.elementwise.add_n.terms import DENSE, Sparse
-from kernelbook.elementwise.gradients import eager
+from kernelbook.elementwise.gradients import eager_autograd
 from kernelbook.elementwise.hardshrink.torch_op import hardshrink_gradient
 from kernelbook.elementwise.tanh.torch_op import tanh_gradient
-from kernelbook.runtime.torch.tracking import call_op, traced
+from kernelbook.runtime.torch.custom_ops import call_with_out, custom_op
+from kernelbook.runtime.torch.modes import is_traced
 
 Tensors = list[torch.Tensor]
 
@@ -30,13 +31,13 @@ def through_torch(xs: Sequence[Any], out: Any, then: str | None) -> torch.Tensor
             )
     lookups = [x.lookup for x in xs if isinstance(x, Sparse)]
     heights = [x.height if isinstance(x, Sparse) else DENSE for x in xs]
-    if out is None and not lookups and not any(map(traced, arrays)):
+    if out is None and not lookups and not any(map(is_traced, arrays)):
         return _eager(then, *arrays)
     inputs = arrays if out is None else [_empty_result(arrays, lookups, heights, then), *arrays]
-    return call_op(add_n_op, inputs, out, arrays, lookups, heights, then=then)
+    return call_with_out(add_n_op, inputs, out, arrays, lookups, heights, then=then)
 
 
-@torch.library.custom_op("kernelbook::add_n", mutates_args=())
+@custom_op("add_n")
 def add_n_op(xs: Tensors, lookups: Tensors, heights: list[int], then: str | None) -> torch.Tensor:
     unused = iter(lookups)
     parts = [x if h == DENSE else Sparse(x, next(unused), h) for x, h in zip(xs, heights, strict=True)]
@@ -44,7 +45,7 @@ def add_n_op(xs: Tensors, lookups: Tensors, heights: list[int], then: str | None
     return apply(parts, None, then, keep_table=False)
 
 
-@torch.library.custom_op("kernelbook::sort_rows", mutates_args=())
+@custom_op("sort_rows")
 def sort_rows_op(index: torch.Tensor, values: torch.Tensor, height: int) -> torch.Tensor:
     return sort_rows(index, values, height)
 
@@ -90,7 +91,7 @@ def _sort_batched(info: Any, dims: Any, index: torch.Tensor, values: torch.Tenso
     return sort_rows_op(index, values.movedim(dims[1], -1), height), None
 
 
-_eager = eager(
+_eager = eager_autograd(
     "kernelbook::add_n",
     lambda then, *xs: apply(xs, None, then),
     lambda ctx, inputs, output: _save(ctx, ([], [], [DENSE] * (len(inputs) - 1), inputs[0]), output),

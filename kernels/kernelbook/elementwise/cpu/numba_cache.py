@@ -1,6 +1,6 @@
-"""Numba's machine code, kept in the library's own disk cache.
+"""Keeps the machine code of the CPU's Numba kernels in the library's disk cache.
 
-Numba's cache raises if it cannot write, and trusts what it reads: a damaged file fails every later run.
+Numba's own cache raises if it cannot write, and trusts what it reads: a damaged file fails every later run.
 """
 
 import inspect
@@ -18,9 +18,14 @@ from kernelbook.runtime import disk_cache
 
 
 def cached(*constants: ModuleType) -> Callable[[Any], Any]:
-    """In the place of `cache=True`. An edit of the function's module, or of these, makes it compile again."""
+    """A decorator in place of `cache=True`.
+
+    An edit to the function's module or to `constants` recompiles it.
+    """
 
     def decorate(dispatcher: Any) -> Any:
+        if numba.config.DISABLE_JIT:  # then it is a plain function, which nothing will call
+            return dispatcher
         dispatcher._cache = _Cache(dispatcher, (sys.modules[dispatcher.py_func.__module__], *constants))
         return dispatcher
 

@@ -1,5 +1,10 @@
-"""How an elementwise launch divides its arrays among threads. `map.cuh` and `walk.cuh` are the other half."""
+"""Chooses the kernel and the grid of an elementwise launch, from its arrays' shape, strides and addresses.
 
+The kernels are those of `map.cuh`. Contiguous arrays get `map_packed`. The others get a kernel that finds its
+elements through a table of extents and strides, which `walk.cuh` describes.
+"""
+
+import functools
 import itertools
 import math
 import operator
@@ -7,31 +12,43 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kernelbook.runtime.arrays import operands
 from kernelbook.runtime.arrays.operands import Axis
-from kernelbook.runtime.arrays.views import LINE_BYTES, View
+from kernelbook.runtime.arrays.views import CACHE_LINE_BYTES, View
+from kernelbook.runtime.launch.cache_entries import Planner, Strides
 from kernelbook.runtime.launch.kernel import instance
-from kernelbook.runtime.launch.launch_cache import Stretch
-from kernelbook.runtime.launch.launch_spec import At, Step
+from kernelbook.runtime.launch.launch_spec import LaunchSpec, Pointer
 
 THREADS = 256
 PACK_BYTES = 16
 MAX_AXES = 16
 
-#: Words in a table passed by value. A launch copies all of them, used or not. Any CUDA takes 4,096 bytes.
+#: The sizes, in 64-bit words, of a table that is passed as a kernel argument. A launch copies the whole
+#: table, used or not, so each kernel is compiled for three sizes. Any CUDA allows 4,096 bytes of arguments.
 CAPACITIES = (2, 32, 496)
+_TABLE_TYPES = [(capacity, f"Arguments<{capacity}>") for capacity in CAPACITIES]
+_ALL_ONES = 2**64 - 1
+
+_PACKS_A_TILE_SIDE = 8  # so that a side is one cache line
+#: Below this many packs along either axis, most of a tile's threads would be idle.
+_LEAST_PACKS_TO_TILE = 2
+#: Rows shorter than this many packs would leave much of each row's last pack empty.
+_NARROW_ROW_PACKS = 3
 
 
-class Op(NamedTuple):
-    """A C++ Op of `map.cuh`: the file that defines it, its type, and its bytes."""
+class Functor(NamedTuple):
+    """What a kernel of `map.cuh` computes, which is called `Op` there."""
 
-    source: Path
-    name: str
-    state: Any
+    source: Path  # the .cu file that defines it
+    c_type: str
+    state: Any  # its members, as a NumPy scalar
+    dtype: np.dtype  # of the arrays
 
 
 class Split(NamedTuple):
-    """A dense array as single elements at its head, then packs, then single elements at its tail."""
+    """A contiguous array as single elements at its head, then packs, then single elements at its tail."""
 
     head: int
     packs: int
@@ -39,32 +56,74 @@ class Split(NamedTuple):
     shifted: bool  # whether some input's packs straddle 16-byte boundaries
 
 
-def plan(op: Op, views: Sequence[View]) -> tuple[Step, Stretch | None]:
-    """For checked, non-empty inputs and then the output. Dense arrays also get their `Stretch`."""
-    *inputs, out = views
-    itemsize, count = out.dtype.itemsize, len(inputs)
-    axes = operands.merged_axes([out, *inputs])
+def launch_spec(functor: Functor, views: Sequence[View]) -> LaunchSpec:
+    """The launch for checked, non-empty arrays: the inputs, and then the output."""
+    strides, pointers = [each.strides for each in views], [each.pointer for each in views]
+    return _plan(functor, views[0].shape, strides, pointers, by_position(views))
+
+
+def by_position(views: Sequence[View]) -> list[Pointer]:
+    return [Pointer(i) for i in range(len(views))]
+
+
+def planner(functor: Functor) -> Planner:
+    """`launch_spec` as the launch cache calls it, for arrays of a shape that it has not seen."""
+    return functools.partial(_plan_with_addresses, functor)
+
+
+def _plan_with_addresses(
+    functor: Functor, shape: tuple[int, ...], strides: Sequence[Strides] | None, pointers: Sequence[int]
+) -> LaunchSpec | None:
+    if strides is None:
+        spec = _contiguous_launch(functor, math.prod(shape), pointers, pointers)
+    else:
+        spec = _plan(functor, shape, strides, pointers, pointers)
+    return spec if len(spec.arguments["table"]) <= CAPACITIES[-1] else None
+
+
+def _plan(
+    functor: Functor,
+    shape: tuple[int, ...],
+    strides: Sequence[Strides],
+    pointers: Sequence[int],
+    addresses: Sequence[int | Pointer],
+) -> LaunchSpec:
+    """`pointers` decide the alignment, and `addresses` are what the spec holds for the same arrays."""
+    itemsize = functor.dtype.itemsize
+    axes = operands.merge_axes(shape, (strides[-1], *strides[:-1]), itemsize)
     if len(axes) > MAX_AXES:
         raise ValueError(
             f"the arrays have {len(axes)} unmergeable axes, over {MAX_AXES}: pass contiguous copies"
         )
-    if not is_dense(axes, itemsize):
-        return walk(op, views, *_choose(axes, itemsize)), None
-    head, packs, threads, shifted = split(out.size, itemsize, out.pointer, [each.pointer for each in inputs])
-
-    def stretch(nbytes: int, pointers: Sequence[int]) -> tuple[int, dict[str, int]] | None:
-        head, packs, threads, now_shifted = split(nbytes // itemsize, itemsize, pointers[-1], pointers)
-        sizes = {"head": head, "packs": packs, "n": nbytes // itemsize}
-        return (blocks(threads), sizes) if now_shifted == shifted else None
-
-    table, carrier = _carried([At(i) for i in range(count)])
-    arguments = {"table": table, "count": count, "y": At(count), "head": head, "packs": packs, "n": out.size}
-    chosen = instance(op.source, "map_packed", out.dtype, op.name, carrier, shifted)
-    return Step(chosen, blocks(threads), THREADS, arguments | {"op": op.state}), stretch
+    if is_dense(axes, itemsize):
+        return _contiguous_launch(functor, axes[0].extent, pointers, addresses)
+    kernel, axes = _strided_kernel(axes, itemsize)
+    return strided_launch(functor, kernel, axes, pointers, addresses)
 
 
 def is_dense(axes: Sequence[Axis], itemsize: int) -> bool:
+    """Whether merged axes describe arrays that are all contiguous, in the same order."""
     return len(axes) == 1 and set(axes[0].strides) == {itemsize}
+
+
+def _contiguous_launch(
+    functor: Functor, size: int, pointers: Sequence[int], addresses: Sequence[int | Pointer]
+) -> LaunchSpec:
+    source, c_type, state, dtype = functor
+    head, packs, threads, shifted = split(size, dtype.itemsize, pointers[-1], pointers)
+    *inputs, y = addresses
+    table, table_type = _padded(inputs)
+    arguments = {
+        "table": table,
+        "count": len(inputs),
+        "y": y,
+        "head": head,
+        "packs": packs,
+        "n": size,
+        "op": state,
+    }
+    kernel = instance(source, "map_packed", dtype, c_type, table_type, shifted)
+    return LaunchSpec(kernel, -(-threads // THREADS), THREADS, arguments)
 
 
 def split(count: int, itemsize: int, out_pointer: int, input_pointers: Sequence[int]) -> Split:
@@ -73,81 +132,105 @@ def split(count: int, itemsize: int, out_pointer: int, input_pointers: Sequence[
     A shifted input is read in aligned packs that reach up to 15 bytes to either side, so the packs
     then keep that far from both ends of the array.
     """
-    shifted = False
+    margin = 0
     for pointer in input_pointers:  # a generator would double the time
-        shifted |= (pointer - out_pointer) % PACK_BYTES != 0
-    margin = PACK_BYTES if shifted else 0
-    head_bytes = margin + -(out_pointer + margin) % LINE_BYTES
+        if (pointer - out_pointer) % PACK_BYTES:
+            margin = PACK_BYTES
+    head_bytes = margin + -(out_pointer + margin) % CACHE_LINE_BYTES
     packs = max(count * itemsize - head_bytes - margin, 0) // PACK_BYTES
     threads = count - packs * (PACK_BYTES // itemsize - 1)
-    return Split(head_bytes // itemsize, packs, threads, shifted)
+    return Split(head_bytes // itemsize, packs, threads, margin > 0)
 
 
-def _choose(axes: list[Axis], itemsize: int) -> tuple[str, list[Axis]]:
-    """The kernel and its axes. For tiles, the one along which an input is contiguous comes second."""
-    inner, *outer = axes
-    for axis in outer:
-        pairs = zip(inner.strides, axis.strides, strict=True)
-        turned = any(abs(across) > itemsize and down == itemsize for across, down in pairs)
-        if turned and min(inner.extent, axis.extent) * itemsize >= 2 * PACK_BYTES:
-            return "map_tiles", [inner, axis, *(each for each in outer if each is not axis)]
-    steps = itertools.accumulate((axis.extent for axis in axes[:-1]), operator.mul, initial=itemsize)
-    dense_output = all(axis.strides[0] == step for axis, step in zip(axes, steps, strict=True))
+def _strided_kernel(axes: list[Axis], itemsize: int) -> tuple[str, list[Axis]]:
+    """The kernel's name and its axes. For tiles, the axis along which an input is contiguous comes second."""
+    inner = axes[0]
+    for axis in axes[1:]:
+        if (
+            itemsize in axis.strides
+            and min(inner.extent, axis.extent) * itemsize >= _LEAST_PACKS_TO_TILE * PACK_BYTES
+        ):
+            pairs = zip(inner.strides, axis.strides, strict=True)
+            if any(abs(across) > itemsize and down == itemsize for across, down in pairs):
+                return "map_tiles", [inner, axis, *(each for each in axes[1:] if each is not axis)]
     row_bytes = inner.extent * itemsize
-    narrow = dense_output and row_bytes < 3 * PACK_BYTES and row_bytes % PACK_BYTES
-    return "map_narrow" if narrow else "map_rows", axes
+    if row_bytes < _NARROW_ROW_PACKS * PACK_BYTES and row_bytes % PACK_BYTES:
+        dense = itertools.accumulate((axis.extent for axis in axes[:-1]), operator.mul, initial=itemsize)
+        if [axis.strides[0] for axis in axes] == list(dense):  # the output is contiguous
+            return "map_narrow", axes
+    return "map_rows", axes
 
 
-def walk(
-    op: Op,
-    views: Sequence[View],
-    name: str,
+def strided_launch(
+    functor: Functor,
+    kernel: str,
     axes: Sequence[Axis],
-    *variant: Any,
-    more: Sequence[int | At] = (),
-    aligned: bool = True,
-) -> Step:
-    """A kernel that takes a `Walk`. Each axis has the stride of the last view, the output, and then the rest.
+    pointers: Sequence[int],
+    addresses: Sequence[int | Pointer],
+    *,
+    template_arguments: Sequence[Any] = (),
+    extra_words: Sequence[int | Pointer] = (),
+    rows_stay_aligned: bool = True,
+) -> LaunchSpec:
+    """The launch of a kernel that takes the table of `walk.cuh`.
 
-    `more` words follow the table's lines. Without `aligned`, the kernel adds offsets that may spoil packs.
+    Args:
+        functor: What it computes.
+        kernel: The name of its template.
+        axes: Each has the output's stride first, and then those of the inputs.
+        pointers: The addresses of the call's arrays, with the inputs first and the output last.
+        addresses: What the table holds for each of those.
+        template_arguments: Any that follow the ones which all these kernels take.
+        extra_words: Words that follow the table's lines.
+        rows_stay_aligned: False if the kernel adds offsets of its own that are not whole packs.
     """
-    itemsize, tiled = views[-1].dtype.itemsize, name == "map_tiles"
-    width, extents = PACK_BYTES // itemsize, [axis.extent for axis in axes]
-    lines = list(zip(*(axis.strides for axis in axes), strict=True))
-    arrays = [len(views) - 1, *range(len(lines) - 1)]
-    packable = [_rows_of_packs(views[i], line, extents, tiled) for i, line in zip(arrays, lines, strict=True)]
+    source, c_type, state, dtype = functor
+    itemsize, tiled = dtype.itemsize, kernel == "map_tiles"
+    width = PACK_BYTES // itemsize
+    extents, strides_by_axis = zip(*axes, strict=True)
+    array_lines: list[int | Pointer] = []
+    whole_packs = rows_stay_aligned
+    for array, strides in enumerate(zip(*strides_by_axis, strict=True), -1):
+        array_lines += addresses[array], *strides
+        whole_packs = whole_packs and _has_rows_of_packs(pointers[array], strides, extents, itemsize, tiled)
+        if array < 0:
+            output_in_packs = whole_packs
+    # `steps` is how many threads, or for tiles how many blocks, there are along each axis.
     if tiled:
-        places = [blocks(extents[0], 8 * width), blocks(extents[1], 8 * width), *extents[2:]]
-        launch = math.prod(places), 64 * width
-    elif name == "map_narrow":
-        places, launch = extents, (blocks(math.prod(extents), width * THREADS), THREADS)
+        side = _PACKS_A_TILE_SIDE * width
+        steps = blocks(extents[0], side), blocks(extents[1], side), *extents[2:]
+        grid, threads = math.prod(steps), _PACKS_A_TILE_SIDE * side
+    elif kernel == "map_narrow":
+        steps, grid, threads = extents, blocks(math.prod(extents), width * THREADS), THREADS
     else:
-        overhang = width - 1 if extents[0] > width and not (aligned and packable[0]) else 0
-        places = [blocks(extents[0] + overhang, width), *extents[1:]]
-        launch = blocks(math.prod(places)), THREADS
-    reciprocals = [((2**64 - 1) // each + 2**63) % 2**64 - 2**63 for each in places]  # as signed words
-    words: list[int | At] = [extents[0], *places, extents[1] if tiled else math.prod(extents), *reciprocals]
-    for i, line in zip(arrays, lines, strict=True):
-        words += [At(i), *line]
-    table, carrier = _carried([*words, *more])
-    types = views[-1].dtype, op.name, carrier
-    chosen = instance(op.source, name, *types, len(axes), aligned and all(packable), *variant)
-    return Step(chosen, *launch, {"table": table, "count": len(lines) - 1, "op": op.state})
+        # Packs line up with the output's memory, so a row may begin inside one and need one more.
+        overhang = width - 1 if extents[0] > width and not output_in_packs else 0
+        steps = blocks(extents[0] + overhang, width), *extents[1:]
+        grid, threads = blocks(math.prod(steps)), THREADS
+    words: list[int | Pointer] = [extents[0], *steps, extents[1] if tiled else math.prod(extents)]
+    for each in steps:  # the reciprocal (2^64 - 1) / each, as a signed word
+        words.append(_ALL_ONES // each if each > 1 else -1)
+    table, table_type = _padded([*words, *array_lines, *extra_words])
+    chosen = instance(source, kernel, dtype, c_type, table_type, len(axes), whole_packs, *template_arguments)
+    return LaunchSpec(chosen, grid, threads, {"table": table, "count": len(axes[0].strides) - 1, "op": state})
 
 
-def _rows_of_packs(array: View, strides: Sequence[int], extents: Sequence[int], tiled: bool) -> bool:
-    """Whether the axis along which the kernel moves it is made of whole, aligned packs."""
-    itemsize = array.dtype.itemsize
-    along = int(tiled and strides[1] == itemsize)
-    starts = array.pointer, extents[along] * itemsize, *strides[:along], *strides[along + 1 :]
-    return strides[along] == itemsize and not any(each % PACK_BYTES for each in starts)
+def _has_rows_of_packs(
+    pointer: int, strides: Strides, extents: Sequence[int], itemsize: int, tiled: bool
+) -> bool:
+    """Whether the axis along which the kernel moves an array is made of whole, aligned packs."""
+    along = 1 if tiled and strides[1] == itemsize else 0
+    if strides[along] != itemsize:
+        return False
+    row_starts = math.gcd(pointer, extents[along] * itemsize, *strides[:along], *strides[along + 1 :])
+    return row_starts % PACK_BYTES == 0
 
 
-def _carried(words: list[Any]) -> tuple[list[Any], str]:
-    """The table, padded, and its C++ type. One that is too long has to be put in memory first."""
-    for capacity in CAPACITIES:
+def _padded(words: list[Any]) -> tuple[list[Any], str]:
+    """The table at the next of the `CAPACITIES`, and its C++ type. A longer one has to go through memory."""
+    for capacity, table_type in _TABLE_TYPES:
         if len(words) <= capacity:
-            return words + [0] * (capacity - len(words)), f"Arguments<{capacity}>"
+            return words + [0] * (capacity - len(words)), table_type
     return words, "InMemory"
 
 

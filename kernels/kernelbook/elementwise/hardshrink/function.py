@@ -1,11 +1,9 @@
-"""`kb.hardshrink`."""
+"""`kb.hardshrink`: the public function, which checks its option and hands the arrays to `Unary.apply`."""
 
 import numbers
 from typing import Any
 
 from kernelbook.elementwise.hardshrink.operation import HARDSHRINK
-from kernelbook.runtime.torch.torch_private import undisturbed
-from kernelbook.runtime.torch.tracking import tracked
 
 
 def hardshrink(x: Any, lambd: float = 0.5, *, out: Any = None) -> Any:
@@ -28,10 +26,10 @@ def hardshrink(x: Any, lambd: float = 0.5, *, out: Any = None) -> Any:
         if not isinstance(lambd, numbers.Real):
             raise TypeError(f"lambd is a {type(lambd).__name__}: pass a Python number")
         lambd = float(lambd)
-    if undisturbed() and (y := HARDSHRINK.repeats.again(lambd, (x, out))) is not None:
-        return y
-    if tracked(x, out):
-        from kernelbook.elementwise.hardshrink.torch_op import through_torch
+    return HARDSHRINK.apply(x, out, lambd, _through_torch)
 
-        return through_torch(x, out, lambd)
-    return HARDSHRINK.checked(x, out, lambd)
+
+def _through_torch(x: Any, out: Any, lambd: float) -> Any:
+    from kernelbook.elementwise.hardshrink.torch_op import through_torch  # late, since it imports torch
+
+    return through_torch(x, out, lambd)

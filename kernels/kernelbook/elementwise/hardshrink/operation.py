@@ -23,7 +23,7 @@ class Hardshrink(Unary):
         out[...] = hardshrink_reference(x, option)
 
     def job(self, dtype: np.dtype, option: float) -> Job:
-        from kernelbook.elementwise.hardshrink.host_kernel import shrink
+        from kernelbook.elementwise.hardshrink.cpu_kernel import shrink
 
         return shrink, (dtype.itemsize, largest_zeroed(dtype, option))
 

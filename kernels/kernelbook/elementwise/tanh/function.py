@@ -1,12 +1,10 @@
-"""`kb.tanh`."""
+"""`kb.tanh`: the public function, which checks its option and hands the arrays to `Unary.apply`."""
 
 from typing import Any
 
 import numpy as np
 
 from kernelbook.elementwise.tanh.operation import TANH
-from kernelbook.runtime.torch.torch_private import undisturbed
-from kernelbook.runtime.torch.tracking import tracked
 
 
 def tanh(x: Any, *, approx: bool = False, out: Any = None) -> Any:
@@ -35,10 +33,10 @@ def tanh(x: Any, *, approx: bool = False, out: Any = None) -> Any:
         if not isinstance(approx, np.bool_):
             raise TypeError(f"approx is a {type(approx).__name__}: pass True or False")
         approx = bool(approx)
-    if undisturbed() and (y := TANH.repeats.again(approx, (x, out))) is not None:
-        return y
-    if tracked(x, out):
-        from kernelbook.elementwise.tanh.torch_op import through_torch
+    return TANH.apply(x, out, approx, _through_torch)
 
-        return through_torch(x, out, approx)
-    return TANH.checked(x, out, approx)
+
+def _through_torch(x: Any, out: Any, approx: bool) -> Any:
+    from kernelbook.elementwise.tanh.torch_op import through_torch  # late, since it imports torch
+
+    return through_torch(x, out, approx)

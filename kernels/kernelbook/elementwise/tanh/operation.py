@@ -36,11 +36,11 @@ class Tanh(Unary):
                 out[...] = tanh_reference(x)
 
     def job(self, dtype: np.dtype, option: bool) -> Job | None:
-        from kernelbook.elementwise.tanh import host_kernel
+        from kernelbook.elementwise.tanh import cpu_kernel
 
         if dtype.itemsize == 2:
-            return host_kernel.look_up, (correct_patterns(dtype).ctypes.data,)
-        return (host_kernel.tanh32, ()) if dtype.itemsize == 4 else None
+            return cpu_kernel.look_up, (correct_patterns(dtype).ctypes.data,)
+        return (cpu_kernel.tanh32, ()) if dtype.itemsize == 4 else None
 
 
 TANH = Tanh()

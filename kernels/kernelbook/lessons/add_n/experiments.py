@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kernelbook.checks.inputs.values import random_values
-from kernelbook.elementwise.add_n import device, host
+from kernelbook.elementwise.add_n import cpu_sum, gpu_sum
 from kernelbook.elementwise.add_n.activations import ACTIVATIONS
 from kernelbook.elementwise.add_n.function import add_n
 from kernelbook.elementwise.add_n.reference import add_n_reference
@@ -55,7 +55,7 @@ def _cpu(loops: dict[str, Sum]) -> Iterator[Row]:
     shared_out = [name for name in loops if name in (NUMPY, FUSED)]
     contenders: dict[str, Callable[..., Any]] = {
         **loops,
-        ONE_THREAD: functools.partial(host.plain_sum, threads=1),
+        ONE_THREAD: functools.partial(cpu_sum.plain_sum, threads=1),
         **{f"{name}, threads": functools.partial(_threaded, loops[name]) for name in shared_out},
         THREADED: add_n,
     }
@@ -184,7 +184,7 @@ def _subject() -> Iterator[Any]:
     yield from (COPY, geometry.CAPACITIES, ORIGINAL, LARGE, _COUNTS, _SIZES)
     *xs, out = (view(aligned_copy(np.zeros(4096, float32))) for _ in range(5))
     for then in None, ACTIVATIONS["tanh"]:
-        yield device.plan([Term(x, x) for x in xs], out, then)[0]
+        yield gpu_sum.launch_spec([Term(x, x) for x in xs], out, then)
 
 
 CPU = Experiment("add_n", "add_n_cpu", _cpu, list, runs="cpu", takes=("loops",))

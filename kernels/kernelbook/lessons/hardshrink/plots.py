@@ -23,6 +23,6 @@ def shifted_accesses() -> dict[str, np.ndarray]:
 def accesses(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Those that `kb.hardshrink(x, out=y)` would make on a GPU, from the emulator."""
     views = view(x), view(y)
-    step, _ = HARDSHRINK.plan(*views, 0.5)
-    values = step.values([each.pointer for each in views])
-    return emulator.run(step.kernel, (step.blocks, 1, 1), (step.threads, 1, 1), values, views, 0, trace=True)
+    spec = HARDSHRINK.launch_spec(*views, 0.5)
+    values = spec.values([each.pointer for each in views])
+    return emulator.run(spec.kernel, (spec.blocks, 1, 1), (spec.threads, 1, 1), values, views, 0, trace=True)

@@ -108,7 +108,7 @@ class UnaryBenchmark:
         for dtype in DTYPES:
             x = aligned_copy(np.zeros(4097, dtype))
             for offset in 0, 1:
-                yield self.op.plan(view(x[offset:][:4096]), view(x[:4096]), self.option)[0]
+                yield self.op.launch_spec(view(x[offset:][:4096]), view(x[:4096]), self.option)
 
     def _race(self, dtype: np.dtype, count: int, offset: int = 0) -> list[Row]:
         return race(self.contenders(), self.reference, dtype, count, offset, self.max_ulp)

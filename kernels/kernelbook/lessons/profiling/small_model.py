@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from kernelbook.elementwise.add_n import device
+from kernelbook.elementwise.add_n import gpu_sum
 from kernelbook.elementwise.add_n.terms import Term
 from kernelbook.elementwise.hardshrink.operation import HARDSHRINK
 from kernelbook.elementwise.tanh.operation import TANH
@@ -93,6 +93,6 @@ def _trace_of_roofs() -> bytes:
 def subject() -> Iterator[Any]:
     yield from (COPY, TABLES, VOCABULARY, WIDTH, BATCHES, STEPS, _PRODUCT)
     *xs, out = (view(aligned_copy(np.zeros(4096, np.float16))) for _ in range(TABLES + 1))
-    yield device.plan([Term(x, x) for x in xs], out, None)[0]
-    yield TANH.plan(xs[0], out, False)[0]
-    yield HARDSHRINK.plan(xs[0], out, 0.5)[0]
+    yield gpu_sum.launch_spec([Term(x, x) for x in xs], out, None)
+    yield TANH.launch_spec(xs[0], out, False)
+    yield HARDSHRINK.launch_spec(xs[0], out, 0.5)

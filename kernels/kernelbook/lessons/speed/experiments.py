@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from kernelbook.elementwise.add_n import device
+from kernelbook.elementwise.add_n import gpu_sum
 from kernelbook.elementwise.hardshrink.operation import HARDSHRINK
 from kernelbook.elementwise.tanh.operation import TANH
 from kernelbook.lessons.kit.experiment import Experiment
@@ -57,7 +57,7 @@ def _rows(groups: Iterable[str] = GROUPS) -> Iterator[Row]:
 
 def kernels() -> list[Any]:
     """Every kernel of a file is in its text, so one name stands for all."""
-    sources = HARDSHRINK.source, TANH.source, device.SOURCE, device.SOURCE.with_name("sort.cu")
+    sources = HARDSHRINK.source, TANH.source, gpu_sum.SOURCE, gpu_sum.SOURCE.with_name("sort.cu")
     return [races.LARGE, races.SMALL, races.ON_HOST, *(Kernel(source, "any") for source in sources)]
 
 

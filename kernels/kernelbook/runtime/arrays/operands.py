@@ -1,6 +1,5 @@
-"""How the arrays of one call must relate: kind, device, dtype, shape, alignment and overlap."""
+"""Checks on how the arrays of one call relate: their library, device, dtype, shape, alignment and overlap."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -19,9 +18,10 @@ class Axis(NamedTuple):
 
 def require_together(given: View, name: str, model: View, model_name: str) -> None:
     """Raise unless two arrays share their library and device."""
-    if given.kind is not model.kind:
+    if given.library is not model.library:
         raise TypeError(
-            f"{name} is a {given.kind.name} array and {model_name} a {model.kind.name} array: use one library"
+            f"{name} is a {given.library.name} array and {model_name} a {model.library.name} array: "
+            "use one library"
         )
     if given.device != model.device:
         raise ValueError(f"{name} is on {given.place} and {model_name} on {model.place}: move one of them")
@@ -46,11 +46,18 @@ def require_aligned(given: View, name: str) -> None:
 def require_writable(out: View) -> None:
     if not out.writable:
         raise ValueError("out is read-only: pass a writable array")
-    reach = out.dtype.itemsize
-    for stride, extent in sorted(zip(map(abs, out.strides), out.shape, strict=True)):
-        if extent > 1 and stride < reach and out.size:
-            raise ValueError("elements of out share memory, as a broadcast view's do: pass a copy")
-        reach += stride * max(extent - 1, 0)
+    if out.size and overlaps_itself(out.shape, out.strides, out.dtype.itemsize):
+        raise ValueError("elements of out share memory, as a broadcast view's do: pass a copy")
+
+
+def overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> bool:
+    """Whether two elements may share a byte: that is, unless each axis steps over all the smaller ones."""
+    covered = itemsize
+    for stride, extent in sorted(zip(map(abs, strides), shape, strict=True)):
+        if extent > 1 and stride < covered:
+            return True
+        covered += stride * (extent - 1)
+    return False
 
 
 def same_elements(a: View, b: View) -> bool:
@@ -82,26 +89,30 @@ def output(out: Any, inputs: Sequence[View], names: Sequence[str]) -> View:
     for given, name in zip(inputs, names, strict=True):
         if not same_elements(result, given) and overlap(result, given):
             raise ValueError(f"out partly overlaps {name}: pass {name} itself, or a separate array")
-    result.kind.mark_written(out)
+    result.library.mark_written(out)
     return result
 
 
 def merged_axes(operands: Sequence[View]) -> list[Axis]:
-    """The fewest axes that walk arrays of one shape together, in the first one's memory order, inner first.
+    """`merge_axes` for arrays of one shape and dtype."""
+    first = operands[0]
+    return merge_axes(first.shape, [operand.strides for operand in operands], first.dtype.itemsize)
+
+
+def merge_axes(shape: tuple[int, ...], strides: Sequence[tuple[int, ...]], itemsize: int) -> list[Axis]:
+    """The fewest axes that walk several arrays together, in the first one's memory order, innermost first.
 
     Arrays that are dense in the same order, such as two transposes, come out as a single axis.
     """
-    merged = _merged(operands[0].shape, *[operand.strides for operand in operands])
-    return list(merged) or [Axis(1, tuple(operand.dtype.itemsize for operand in operands))]
-
-
-@functools.lru_cache(maxsize=64)
-def _merged(shape: tuple[int, ...], *strides: tuple[int, ...]) -> tuple[Axis, ...]:
-    every = map(Axis, shape, zip(*strides, strict=True))
+    by_stride = zip(map(abs, strides[0]), range(len(shape)), shape, zip(*strides, strict=True), strict=True)
     merged: list[Axis] = []
-    for axis in sorted((axis for axis in every if axis.extent != 1), key=lambda axis: abs(axis.strides[0])):
-        if merged and axis.strides == tuple([merged[-1].extent * step for step in merged[-1].strides]):
-            merged[-1] = Axis(merged[-1].extent * axis.extent, merged[-1].strides)
-        else:
-            merged.append(axis)
-    return tuple(merged)
+    continuation = None  # the strides of an axis that would carry on where the last one ends
+    for _, _, extent, steps in sorted(by_stride):
+        if extent == 1:
+            continue
+        if steps == continuation:
+            inner = merged.pop()
+            extent, steps = inner.extent * extent, inner.strides
+        merged.append(Axis(extent, steps))
+        continuation = tuple(map(extent.__mul__, steps))
+    return merged or [Axis(1, (itemsize,) * len(strides))]

@@ -47,7 +47,7 @@ def as_cupy(array: Any) -> Any:
     import cupy
 
     described = view(array)
-    if described.kind is CUPY:
+    if described.library is CUPY:
         return array
     low, high = described.span
     memory = cupy.cuda.UnownedMemory(low, high - low, array, described.device)

@@ -5,6 +5,7 @@ No library is imported for an array that is not its own: whoever made the array 
 
 import functools
 import math
+import operator
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -16,17 +17,18 @@ import numpy as np
 
 from kernelbook.runtime.torch import torch_private
 
+#: The `device` of an array in the host's memory. A GPU's is its index.
 HOST = -1
-#: A GPU's cache line. A launch may depend on where its arrays lie within one.
-LINE_BYTES = 128
+#: A GPU's cache line. The choice of kernel may depend on where an array starts within one.
+CACHE_LINE_BYTES = 128
 
 
 @dataclass(slots=True)
 class View:
-    """Where an array's elements are. It keeps the array alive."""
+    """An array's address, shape, strides and dtype, whichever library made it. It keeps the array alive."""
 
     array: Any
-    kind: "Kind"
+    library: "Library"
     device: int  # a GPU's index, or HOST
     pointer: int  # of the first element
     shape: tuple[int, ...]
@@ -55,16 +57,17 @@ class View:
     @property
     def span(self) -> tuple[int, int]:
         """The lowest address of any element, and one past the highest."""
-        low, high = _reach(self.shape, self.strides, self.dtype.itemsize)
+        low, high = byte_range(self.shape, self.strides, self.dtype.itemsize)
         return self.pointer + low, self.pointer + high
 
     def stream(self) -> int:
         """The handle of the stream on which the array's library would work on it now."""
-        return self.kind.stream(self)
+        return self.library.stream(self)
 
     def empty(self, shape: tuple[int, ...] | None = None) -> "View":
-        """A new array of this kind, dtype and device: in C order if `shape` is given, else like this one."""
-        return self.kind.describe(self.kind.empty(self, shape), "the result")
+        """A new array of this library, dtype and device: in C order if `shape` is given, else like this one.
+        """
+        return self.library.describe(self.library.empty(self, shape), "the result")
 
     def numpy(self) -> np.ndarray:
         """A NumPy array at these addresses, valid while the array lives. Only a host view's may be read."""
@@ -78,8 +81,8 @@ class View:
         return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.array)).view(self.dtype)
 
 
-class Kind(ABC):
-    """What differs between the array libraries."""
+class Library(ABC):
+    """One array library: how to describe and allocate its arrays, and which stream it works on."""
 
     name: str
 
@@ -100,7 +103,7 @@ class Kind(ABC):
         """Tell the library that the array was overwritten behind its back."""
 
 
-class _NumPy(Kind):
+class _NumPy(Library):
     name = "NumPy"
 
     def describe(self, array: Any, name: str) -> View:
@@ -115,7 +118,7 @@ class _NumPy(Kind):
         return np.empty_like(like.array, subok=False) if shape is None else np.empty(shape, like.dtype)
 
 
-class _CuPy(Kind):
+class _CuPy(Library):
     name = "CuPy"
 
     def describe(self, array: Any, name: str) -> View:
@@ -136,7 +139,7 @@ class _CuPy(Kind):
         return stream if isinstance(stream, cuda.Stream) and stream.device_id == device else None
 
 
-class _Numba(Kind):
+class _Numba(Library):
     name = "Numba"
 
     def describe(self, array: Any, name: str) -> View:
@@ -160,7 +163,7 @@ class _Numba(Kind):
         return None if getattr(array.stream, "external", True) else array.stream
 
 
-class _Torch(Kind):
+class _Torch(Library):
     name = "torch"
 
     def describe(self, array: Any, name: str) -> View:
@@ -174,7 +177,7 @@ class _Torch(Kind):
         if dtype is None:
             raise TypeError(f"{name} has dtype {array.dtype}, which NumPy cannot describe: convert it")
         itemsize, shape, steps, pointer = dtype.itemsize, tuple(array.shape), array.stride(), array.data_ptr()
-        if 0 not in shape and not (pointer and fits(array, shape, steps)):
+        if 0 not in shape and not (pointer and storage_holds(array)):
             raise ValueError(
                 f"the storage of {name} has been freed, or is too small for its shape, as FSDP leaves a "
                 "parameter between uses: pass a tensor that holds its values"
@@ -205,19 +208,36 @@ class _Torch(Kind):
 NUMPY, CUPY, NUMBA, TORCH = _NumPy(), _CuPy(), _Numba(), _Torch()
 
 
-def fits(tensor: Any, shape: tuple[int, ...], steps: tuple[int, ...]) -> bool:
+def storage_holds(tensor: Any) -> bool:
     """Whether a tensor's storage holds all of its elements. torch lets a storage shrink under its tensors."""
-    end = tensor.storage_offset() + _reach(shape, steps, 1)[1]
-    return end * tensor.itemsize <= tensor.untyped_storage().nbytes()
+    if tensor.is_contiguous():
+        elements = tensor.numel()
+    else:  # torch has no negative strides, so the last element is the furthest
+        steps = tensor.stride()
+        elements = 1 + sum(map(operator.mul, tensor.shape, steps)) - sum(steps)
+    return (tensor.storage_offset() + elements) * tensor.itemsize <= tensor.untyped_storage().nbytes()
 
 
-@functools.lru_cache(maxsize=1024)
-def _reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
-    """How far an array lies to either side of its first element."""
+def byte_range(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
+    """The lowest byte of any element and one past the highest, counted from the first element's address."""
     if 0 in shape:
         return 0, 0
-    moves = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
-    return sum(move for move in moves if move < 0), sum(move for move in moves if move > 0) + itemsize
+    low, high = 0, itemsize
+    for extent, stride in zip(shape, strides, strict=True):
+        if stride < 0:
+            low += (extent - 1) * stride
+        else:
+            high += (extent - 1) * stride
+    return low, high
+
+
+def contiguous_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    """The strides in bytes of an array in C order."""
+    strides: tuple[int, ...] = ()
+    for extent in reversed(shape):
+        strides = (itemsize, *strides)
+        itemsize *= extent
+    return strides
 
 
 @functools.cache
@@ -227,7 +247,7 @@ def _numpy_dtype(torch_dtype: Any) -> np.dtype | None:
 
 
 @functools.cache
-def kind_of(array_type: type) -> Kind | None:
+def library_of(array_type: type) -> Library | None:
     if issubclass(array_type, np.ndarray):
         return NUMPY
     if "torch" in sys.modules and issubclass(array_type, sys.modules["torch"].Tensor):
@@ -239,7 +259,7 @@ def kind_of(array_type: type) -> Kind | None:
 
 def view(array: Any, name: str = "x") -> View:
     """Describe an array. `name` is what an error calls it."""
-    kind = kind_of(type(array))  # type: ignore[arg-type]
-    if kind is None:
+    library = library_of(type(array))  # type: ignore[arg-type]
+    if library is None:
         raise TypeError(f"{name} is a {type(array).__name__}: pass a NumPy, CuPy, Numba or torch array")
-    return kind.describe(array, name)
+    return library.describe(array, name)

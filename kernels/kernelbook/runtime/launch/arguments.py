@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernelbook.runtime.arrays.dtypes import bfloat16, bits
-from kernelbook.runtime.arrays.views import View, kind_of, view
+from kernelbook.runtime.arrays.views import View, library_of, view
 from kernelbook.runtime.compile.nvrtc import Parameter
 
 Dim = tuple[int, int, int]
@@ -24,6 +24,17 @@ def launch_shape(grid: Shape, block: Shape) -> tuple[Dim, Dim]:
     if threads[0] * threads[1] * threads[2] > _THREAD_LIMIT:
         raise ValueError(f"block is {block}: a block holds at most {_THREAD_LIMIT} threads")
     return blocks, threads
+
+
+def shared_bytes(shared_mem: Any) -> int:
+    """A launch's dynamic shared memory. The most that a block may have is checked where it runs."""
+    try:
+        size = operator.index(shared_mem)
+    except TypeError:
+        raise TypeError(f"shared_mem is {shared_mem!r}: pass a whole number of bytes") from None
+    if size < 0:
+        raise ValueError(f"shared_mem is {size}: it must be from 0 bytes up")
+    return size
 
 
 def _dim(shape: Shape, name: str, limits: Dim) -> Dim:
@@ -42,7 +53,7 @@ def _dim(shape: Shape, name: str, limits: Dim) -> Dim:
 
 def array_views(args: Sequence[Any]) -> dict[int, View]:
     """The arrays among the arguments, by position. They must all be on one device."""
-    views = {i: view(arg, f"argument {i}") for i, arg in enumerate(args) if kind_of(type(arg))}  # type: ignore[arg-type]
+    views = {i: view(arg, f"argument {i}") for i, arg in enumerate(args) if library_of(type(arg))}  # type: ignore[arg-type]
     if len({each.device for each in views.values()}) > 1:
         places = ", ".join(f"argument {i} is on {each.place}" for i, each in views.items())
         raise ValueError(f"{places}: move them to one device")
@@ -50,7 +61,8 @@ def array_views(args: Sequence[Any]) -> dict[int, View]:
 
 
 def in_reach(arrays: Sequence[Any], given: Sequence[View]) -> list[View]:
-    """`arrays`, and then those of the arguments that are not among them."""
+    """The arrays that a trace numbers: the caller's `arrays`, and then the arguments that are not among them.
+    """
     named = [view(array, f"arrays[{i}]") for i, array in enumerate(arrays)]
     return named + [each for each in given if all(each.span != other.span for other in named)]
 
@@ -65,13 +77,16 @@ def convert(args: Sequence[Any], views: dict[int, View], declared: Sequence[Para
     )
     for i, each in views.items():
         if declared[i].passing == "w":
-            each.kind.mark_written(each.array)
+            each.library.mark_written(each.array)
     return values
 
 
-def reader(model: Any, declared: Parameter) -> Callable[[Any], int | None]:
-    """From a value of the model's type to its bytes as a 64-bit word, or to None if it needs the checks."""
-    kind = type(model)
+def word_converter(example: Any, declared: Parameter) -> Callable[[Any], int | None]:
+    """For the launch cache: a function from a value like `example` to its bytes as a 64-bit word.
+
+    That function returns None for a value of another type or out of range, which the full checks then see.
+    """
+    kind = type(example)
     if declared.passing != "v":
         return lambda arg: 0 if arg is None else None
     if declared.kind in "iu":

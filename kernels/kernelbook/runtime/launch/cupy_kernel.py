@@ -3,9 +3,10 @@
 import functools
 from typing import Any, NamedTuple
 
+from kernelbook.runtime import gpu
 from kernelbook.runtime.launch.arguments import Dim
-from kernelbook.runtime.launch.kernel import Kernel, cupy_stream
-from kernelbook.runtime.launch.launch_cache import Repeat
+from kernelbook.runtime.launch.kernel import Kernel
+from kernelbook.runtime.launch.loading import cupy_stream
 
 
 class CuPyKernel(Kernel):
@@ -29,11 +30,11 @@ class CuPyKernel(Kernel):
             )
         self._raw = raw
 
-    def _repeat(self, *call: Any) -> Repeat | None:
+    def _can_cache_launches(self) -> bool:
         """A cooperative launch is another call of the driver's, which only CuPy makes."""
-        return None if self._raw.__getstate__()["enable_cooperative_groups"] else super()._repeat(*call)
+        return not self._raw.__getstate__()["enable_cooperative_groups"] and super()._can_cache_launches()
 
-    def on(self, device: int) -> Any:
+    def load(self, device: int) -> Any:
         return _OnDevice(self._raw, device)
 
 
@@ -43,21 +44,17 @@ class _OnDevice(NamedTuple):
 
     @property
     def handle(self) -> int:
-        import cupy
-
-        with cupy.cuda.Device(self.device):
+        with gpu.on_device(self.device):
             return self.raw.kernel.ptr
 
     @property
-    def launch_laid_out(self) -> Any:
+    def launch_packed(self) -> Any:
         import cupy
 
         return cupy.cuda.driver.launchKernel
 
     def launch(self, grid: Dim, block: Dim, values: tuple[Any, ...], stream: int, shared_mem: int) -> None:
-        import cupy
-
-        with cupy.cuda.Device(self.device), cupy_stream(stream):
+        with gpu.on_device(self.device), cupy_stream(stream):
             if shared_mem and shared_mem > self.raw.max_dynamic_shared_size_bytes:
                 self.raw.max_dynamic_shared_size_bytes = shared_mem
             self.raw(grid, block, values, shared_mem=shared_mem)

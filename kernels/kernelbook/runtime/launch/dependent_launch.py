@@ -19,9 +19,9 @@ def launch(function: int, *numbers: int) -> None:
     """It takes what CuPy's `launchKernel` does: the grid, block, shared bytes, stream, parameters and 0."""
     (status,) = _driver().cuLaunchKernelEx(_configuration(numbers[:-2]), function, numbers[-2], 0)
     if status:
-        from cupy.cuda.driver import CUDADriverError
+        import cupy
 
-        raise CUDADriverError(int(status))
+        raise cupy.cuda.driver.CUDADriverError(int(status))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -8,9 +8,13 @@ from typing import Any, NamedTuple
 from kernelbook.runtime.launch.arguments import Shape
 from kernelbook.runtime.launch.cupy_kernel import wrapped
 from kernelbook.runtime.launch.kernel import Kernel
+from kernelbook.runtime.torch.modes import graph_break
+from kernelbook.runtime.torch.torch_private import may_use_launch_cache
 
 
 class Launch(NamedTuple):
+    """The arguments of one `kb.launch`."""
+
     kernel: Any  # a Kernel, or what has the same methods
     grid: Shape
     block: Shape
@@ -22,7 +26,7 @@ class Launch(NamedTuple):
         return self.kernel.bind(self.grid, self.block, self.args, self.shared_mem)
 
 
-#: While one is set, it is handed each launch, which then does not run.
+#: While this holds a function, `kb.launch` passes each launch to it and does not run the kernel.
 RECEIVER: ContextVar[Callable[[Launch], None] | None] = ContextVar("receiver", default=None)
 
 
@@ -51,14 +55,23 @@ def launch(kernel: Any, grid: Shape, block: Shape, args: Sequence[Any], shared_m
     """
     if not isinstance(args, tuple | list):
         raise TypeError(f"args is a {type(args).__name__}: pass a tuple, such as (x,)")
-    asked = Launch(_as_ours(kernel, args), grid, block, args, shared_mem)
+    # torch.compile must not trace into a compiler. Other calls save the microsecond that a graph break costs.
+    (_dispatch if may_use_launch_cache() else _dispatch_outside_graph)(kernel, grid, block, args, shared_mem)
+
+
+def _dispatch(kernel: Any, grid: Shape, block: Shape, args: Sequence[Any], shared_mem: int) -> None:
+    launchable = _launchable(kernel, args)
     if receiver := RECEIVER.get():
-        receiver(asked)
+        receiver(Launch(launchable, grid, block, args, shared_mem))
     else:
-        asked.kernel(grid, block, args, shared_mem)
+        launchable(grid, block, args, shared_mem)
 
 
-def _as_ours(kernel: Any, args: Sequence[Any]) -> Any:
+_dispatch_outside_graph = graph_break(_dispatch)
+
+
+def _launchable(kernel: Any, args: Sequence[Any]) -> Any:
+    """A `Kernel`, or a wrapper that has the same methods."""
     if isinstance(kernel, Kernel):
         return kernel
     if "cupy" in sys.modules and isinstance(kernel, sys.modules["cupy"].RawKernel):

@@ -1,101 +1,178 @@
-"""The lines of a `Script` that deal with a GPU array which is like a model that has passed the checks.
+"""Guards for the launch cache: cheap tests that a GPU array is like one that has passed the full checks.
 
-None of them keeps the model alive. An argument `a{i}` gives the word `w{i}`, which is its address.
+A guard is made from that example and does not keep it alive. It also knows its library's quickest way to
+allocate such an array and to find the current stream.
 """
 
-import math
 import sys
-from typing import Literal
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
 
-from kernelbook.runtime.arrays.views import CUPY, LINE_BYTES, NUMBA, TORCH, View, fits
-from kernelbook.runtime.launch.script import Script
+from kernelbook.runtime.arrays.views import CACHE_LINE_BYTES, CUPY, NUMBA, TORCH, Library, View, storage_holds
 from kernelbook.runtime.torch import torch_private
 
-#: "same" is the model's shape, strides and place within a cache line. "contiguous" is never empty.
-Layout = Literal["same", "contiguous", "any"]
+
+class Guard(ABC):
+    """Accepts arrays of the example's type, dtype and device.
+
+    With `same_layout` they must also have its shape, its strides and its offset within a cache line, since
+    the choice of kernel depends on those.
+    """
+
+    def __init__(self, example: View, same_layout: bool) -> None:
+        self._type, self._dtype, self._device = type(example.array), example.array.dtype, example.device
+        self._same_layout, self._shape, self._strides = same_layout, example.shape, example.strides
+        self._itemsize, self.line_offset = example.dtype.itemsize, example.pointer % CACHE_LINE_BYTES
+
+    @abstractmethod
+    def address(self, array: Any) -> int | None:
+        """The address of the array's first element, or None if the guard does not accept the array."""
+
+    @abstractmethod
+    def strides(self, array: Any) -> tuple[int, ...] | None:
+        """An accepted array's strides in bytes, or None if it is contiguous."""
+
+    @abstractmethod
+    def allocate(self, sibling: Any) -> tuple[Any, int]:
+        """A new array with the example's layout, and its address. `sibling` is another array of the call."""
+
+    @abstractmethod
+    def allocate_like(self, array: Any) -> tuple[Any, int]:
+        """What `empty_like` gives for an accepted array, and its address."""
+
+    @abstractmethod
+    def stream(self) -> int:
+        """The stream on which work on an accepted array belongs."""
+
+    def mark_written(self, array: Any) -> None:  # noqa: B027 - only torch counts writes
+        """Tell the array's library that a kernel overwrites it."""
 
 
-def read(script: Script, i: int, model: View, layout: Layout) -> None:
-    """Give up unless the argument has the model's type, dtype and device, and that layout."""
-    script.unless("type(a{i}) is not {kind}", i, kind=type(model.array))
-    {TORCH: _read_tensor, CUPY: _read_cupy, NUMBA: _read_numba}[model.kind](script, i, model, layout)
-    if layout != "any":
-        unit = LINE_BYTES if layout == "same" else model.dtype.itemsize
-        script.unless("w{i} % {unit} != {place}", i, unit=unit, place=model.pointer % unit)
+def guard_for(example: View, *, same_layout: bool) -> Guard:
+    return _GUARDS[example.library](example, same_layout)
 
 
-def _read_tensor(script: Script, i: int, model: View, layout: Layout) -> None:
-    script.unless(
-        "a{i}.is_nested or not {alike}(a{i})", i, alike=torch_private.guard(model.array, layout == "same")
-    )
-    room, size = "a{i}.untyped_storage().nbytes() - a{i}.storage_offset() * {size}", model.dtype.itemsize
-    if layout == "same":
-        script.unless("{reach} > " + room, i, size=size, reach=model.span[1] - model.pointer)
-    else:
-        strided = "{fits}(a{i}, a{i}.shape, a{i}.stride())" if layout == "any" else "False"
-        whole = "0 < a{i}.nbytes <= " + room + " if a{i}.is_contiguous() else " + strided
-        script.unless(f"not ({whole})", i, size=size, fits=fits)
-    script.add("w{i} = a{i}.data_ptr()", i)
+class _TensorGuard(Guard):
+    def __init__(self, example: View, same_layout: bool) -> None:
+        super().__init__(example, same_layout)
+        self._torch = sys.modules["torch"]
+        self._matches = torch_private.tensor_guard(example.array, same_layout)
+        self._requires_grad, self._element_strides = example.array.requires_grad, example.array.stride()
+        self._span_bytes = example.span[1] - example.pointer
+        self._empty_strided, self._count_writes = torch_private.allocator(), torch_private.write_counter()
+        self._current_stream = TORCH.current_stream
+
+    def address(self, array: Any) -> int | None:
+        if type(array) is not self._type or array.is_nested or not self._matches(array):
+            return None
+        if self._requires_grad and self._torch.is_grad_enabled():
+            return None  # autograd has to see this call
+        # torch lets a storage shrink under its tensors, so each call has to look.
+        if self._same_layout:
+            available = array.untyped_storage().nbytes() - array.storage_offset() * self._itemsize
+            pointer = array.data_ptr()
+            aligned_alike = pointer % CACHE_LINE_BYTES == self.line_offset
+            return pointer if aligned_alike and self._span_bytes <= available else None
+        return array.data_ptr() if storage_holds(array) else None
+
+    def strides(self, array: Any) -> tuple[int, ...] | None:
+        return None if array.is_contiguous() else tuple(map(self._itemsize.__mul__, array.stride()))
+
+    def allocate(self, sibling: Any) -> tuple[Any, int]:
+        new = self._empty_strided(self._shape, self._element_strides, self._dtype)
+        return new, new.data_ptr()
+
+    def allocate_like(self, array: Any) -> tuple[Any, int]:
+        if array.is_contiguous():
+            new = self._empty_strided(tuple(array.shape), array.stride(), self._dtype)
+        else:
+            new = self._torch.empty_like(array)
+        return new, new.data_ptr()
+
+    def stream(self) -> int:
+        return self._current_stream(self._device)
+
+    def mark_written(self, array: Any) -> None:
+        self._count_writes((array,))
 
 
-def _read_cupy(script: Script, i: int, model: View, layout: Layout) -> None:
-    script.add("memory = a{i}.data; w{i} = memory.ptr", i)
-    script.unless(
-        "a{i}.dtype != {dtype} or memory.device_id != {device}", i, dtype=model.dtype, device=model.device
-    )
-    _require_layout(script, i, model, layout, "a{i}.flags.c_contiguous and a{i}.size")
+class _CuPyGuard(Guard):
+    def __init__(self, example: View, same_layout: bool) -> None:
+        super().__init__(example, same_layout)
+        self._cupy, self._contiguous, self._size = sys.modules["cupy"], example.contiguous, example.size
+        self._current_stream = self._cupy.cuda.get_current_stream
+
+    def address(self, array: Any) -> int | None:
+        if type(array) is not self._type or array.dtype != self._dtype:
+            return None
+        memory = array.data
+        if memory.device_id != self._device:
+            return None
+        pointer = memory.ptr
+        if self._same_layout and not (
+            array.shape == self._shape
+            and array.strides == self._strides
+            and pointer % CACHE_LINE_BYTES == self.line_offset
+        ):
+            return None
+        return pointer
+
+    def strides(self, array: Any) -> tuple[int, ...] | None:
+        return None if array.flags.c_contiguous else array.strides
+
+    def allocate(self, sibling: Any) -> tuple[Any, int]:
+        if self._contiguous:
+            new = self._cupy.empty(self._shape, self._dtype)
+        else:
+            memory = self._cupy.empty(self._size, self._dtype).data
+            new = self._cupy.ndarray(self._shape, self._dtype, memory, self._strides)
+        return new, new.data.ptr
+
+    def allocate_like(self, array: Any) -> tuple[Any, int]:
+        cupy = self._cupy
+        new = cupy.empty(array.shape, self._dtype) if array.flags.c_contiguous else cupy.empty_like(array)
+        return new, new.data.ptr
+
+    def stream(self) -> int:
+        return self._current_stream(self._device).ptr
 
 
-def _read_numba(script: Script, i: int, model: View, layout: Layout) -> None:
-    script.add("seen = {describe}(a{i}, ''); w{i} = seen.pointer", i, describe=NUMBA.describe)
-    facts = model.dtype, model.device, model.stream()
-    script.unless("(seen.dtype, seen.device, seen.stream()) != {facts}", facts=facts)
-    _require_layout(script, i, model, layout, "seen.contiguous")
+class _NumbaGuard(Guard):
+    """A Numba array carries its own stream, so the guard accepts only arrays on the example's."""
+
+    def __init__(self, example: View, same_layout: bool) -> None:
+        super().__init__(example, same_layout)
+        self._stream = example.stream()
+
+    def address(self, array: Any) -> int | None:
+        if type(array) is not self._type:
+            return None
+        seen = NUMBA.describe(array, "")
+        if (seen.dtype, seen.device, seen.stream()) != (self._dtype, self._device, self._stream):
+            return None
+        layout = seen.shape, seen.strides, seen.pointer % CACHE_LINE_BYTES
+        if self._same_layout and layout != (self._shape, self._strides, self.line_offset):
+            return None
+        return seen.pointer
+
+    def strides(self, array: Any) -> tuple[int, ...] | None:
+        return None if array.is_c_contiguous() else array.strides
+
+    def allocate(self, sibling: Any) -> tuple[Any, int]:
+        new = NUMBA.describe(sibling, "").empty(self._shape)
+        return new.array, new.pointer
+
+    def allocate_like(self, array: Any) -> tuple[Any, int]:
+        new = NUMBA.describe(array, "").empty()
+        return new.array, new.pointer
+
+    def stream(self) -> int:
+        return self._stream
 
 
-def _require_layout(script: Script, i: int, model: View, layout: Layout, contiguous: str) -> None:
-    if layout == "same":
-        script.unless(
-            "a{i}.shape != {shape} or a{i}.strides != {steps}", i, shape=model.shape, steps=model.strides
-        )
-    elif layout == "contiguous":
-        script.unless(f"not ({contiguous})", i)
-
-
-def allocate(script: Script, i: int, model: View, layout: Layout) -> None:
-    """A new array on the current GPU, laid out as the model if `layout` is "same", and otherwise as `a0`."""
-    shape = "{shape}" if layout == "same" else "tuple(a0.shape)"
-    facts = {"shape": model.shape, "dtype": model.array.dtype}
-    if model.kind is TORCH:
-        steps = "{steps}" if layout == "same" else "a0.stride()"
-        line = "a{i} = {empty}(" + shape + ", " + steps + ", {dtype}); w{i} = a{i}.data_ptr()"
-        script.add(line, i, empty=torch_private.allocator(), steps=model.array.stride(), **facts)
-    elif model.kind is NUMBA:
-        line = "seen = {describe}(a0, '').empty(" + shape + "); a{i}, w{i} = seen.array, seen.pointer"
-        script.add(line, i, describe=NUMBA.describe, **facts)
-    else:
-        cupy = sys.modules["cupy"]
-        ordered = "{cupy}.ndarray({shape}, {dtype}, {cupy}.empty({size}, {dtype}).data, {steps})"
-        made = "{cupy}.empty(" + shape + ", {dtype})" if model.contiguous else ordered
-        line = "a{i} = " + made + "; w{i} = a{i}.data.ptr"
-        script.add(line, i, cupy=cupy, size=math.prod(model.shape), steps=model.strides, **facts)
-
-
-def mark_written(script: Script, i: int, model: View) -> None:
-    if model.kind is TORCH:
-        script.add("{count}((a{i},))", i, count=torch_private.write_counter())
-
-
-def require_device(script: Script, model: View) -> None:
-    current = sys.modules["cupy"].cuda.runtime.getDevice
-    script.unless("{current}() != {device}", current=current, device=model.device)
-
-
-def find_stream(script: Script, model: View) -> None:
-    if model.kind is NUMBA:  # `read` has seen to it
-        script.add("stream = {stream}", stream=model.stream())
-    elif model.kind is TORCH:
-        script.add("stream = {current}({device})", current=TORCH.current_stream, device=model.device)
-    else:
-        current = sys.modules["cupy"].cuda.get_current_stream
-        script.add("stream = {current}({device}).ptr", current=current, device=model.device)
+_GUARDS: dict[Library, Callable[[View, bool], Guard]] = {
+    TORCH: _TensorGuard,
+    CUPY: _CuPyGuard,
+    NUMBA: _NumbaGuard,
+}

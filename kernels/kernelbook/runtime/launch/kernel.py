@@ -1,8 +1,6 @@
-"""A CUDA C++ kernel: compiled by NVRTC, launched through CuPy or run on the emulator."""
+"""`kb.Kernel`: a CUDA C++ kernel that is launched on a GPU, or run on the emulator."""
 
 import functools
-import hashlib
-import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,16 +10,14 @@ import numpy as np
 from kernelbook.runtime import emulator, gpu
 from kernelbook.runtime.arrays.dtypes import C_NAMES
 from kernelbook.runtime.arrays.views import HOST, View
-from kernelbook.runtime.compile import nvrtc
 from kernelbook.runtime.compile.program import Program
-from kernelbook.runtime.launch import arguments, dependent_launch, guards, streams
+from kernelbook.runtime.launch import arguments, streams
 from kernelbook.runtime.launch.arguments import Shape
-from kernelbook.runtime.launch.launch_cache import Repeat, Repeats, repeatable
-from kernelbook.runtime.launch.launch_spec import At, Step, lay_out
-from kernelbook.runtime.launch.script import Script
-
-# No module is ever unloaded, since a graph or queued work may hold its code. Equal kernels share one.
-_LOADED: dict[tuple[bytes, str, int], "Loaded"] = {}
+from kernelbook.runtime.launch.cache_entries import KernelEntry
+from kernelbook.runtime.launch.launch_cache import LaunchCache, can_be_cached
+from kernelbook.runtime.launch.loading import LoadedKernel, load
+from kernelbook.runtime.torch.modes import graph_break
+from kernelbook.runtime.torch.torch_private import may_use_launch_cache
 
 
 class Kernel(Program):
@@ -44,8 +40,8 @@ class Kernel(Program):
 
     def __init__(self, source: str | Path, name: str, options: Sequence[str] = ()) -> None:
         super().__init__(source, name, options)
-        self._loaded: dict[int, Loaded] = {}
-        self._repeats = Repeats()
+        self._loaded: dict[int, LoadedKernel] = {}
+        self._cache = LaunchCache()
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}>"
@@ -60,21 +56,19 @@ class Kernel(Program):
         An array passes only its first element's address: its dtype is checked, and its strides are the
         kernel's business. Python numbers take the declared types. A struct is passed as a NumPy scalar.
         """
-        blocks, threads = arguments.launch_shape(grid, block)
-        key = (len(args), shared_mem) if type(args) in (tuple, list) and type(shared_mem) is int else None
-        for repeat in self._repeats.known.get(key, ()):
-            if repeat(args, blocks + threads):
-                return
-        values, views = self._checked(args)
-        self.run(blocks, threads, values, list(views.values()), shared_mem)
-        if key and (fresh := self._repeat(args, views, shared_mem)):
-            self._repeats.keep(key, fresh)
+        if may_use_launch_cache() and type(args) in (tuple, list) and type(shared_mem) is int:
+            blocks, threads = arguments.launch_shape(grid, block)
+            for entry in self._cache.entries.get((len(args), shared_mem), ()):
+                if entry.launch(args, blocks + threads):
+                    return
+        self._check_and_launch(grid, block, args, shared_mem)
 
+    @graph_break
     def bind(self, grid: Shape, block: Shape, args: Sequence[Any], shared_mem: int = 0) -> Callable[[], None]:
         """The launch with its checks already made, to be called many times."""
+        shape, shared_mem = arguments.launch_shape(grid, block), arguments.shared_bytes(shared_mem)
         values, views = self._checked(args)
-        shape = arguments.launch_shape(grid, block)
-        return functools.partial(self.run, *shape, values, list(views.values()), shared_mem)
+        return functools.partial(graph_break(self.run), *shape, values, list(views.values()), shared_mem)
 
     def trace(
         self, grid: Shape, block: Shape, args: Sequence[Any], shared_mem: int = 0, arrays: Sequence[Any] = ()
@@ -85,9 +79,10 @@ class Kernel(Program):
         `array` counts `arrays` and then the other arguments. Name there what the kernel reaches through a
         table of pointers.
         """
+        shape, shared_mem = arguments.launch_shape(grid, block), arguments.shared_bytes(shared_mem)
         values, given = self._checked(args)
         views = arguments.in_reach(arrays, list(given.values()))
-        return emulator.run(self, *arguments.launch_shape(grid, block), values, views, shared_mem, trace=True)
+        return emulator.run(self, *shape, values, views, shared_mem, trace=True)
 
     def run(
         self,
@@ -104,16 +99,26 @@ class Kernel(Program):
         """
         first = views[0]
         if first.device == HOST:
-            self.compile()  # what NVRTC refuses must not pass on a CPU
+            _ = self.parameters  # compiles it, since what a card would refuse must not pass on a CPU
             emulator.run(self, *arguments.launch_shape(grid, block), values, views, shared_mem)
         else:
-            loaded = self.on(first.device)
+            loaded = self.load(first.device)
             streams.queue(views, lambda stream: loaded.launch(grid, block, values, stream, shared_mem))
 
-    def on(self, device: int) -> "Loaded":
+    def load(self, device: int) -> LoadedKernel:
+        """The kernel as that GPU runs it, compiled and loaded on first use."""
         if device not in self._loaded:
-            self._loaded[device] = _load(self.compile(gpu.card(device).arch), device)
+            self._loaded[device] = load(self.compile(gpu.card(device).arch), device)
         return self._loaded[device]
+
+    @graph_break
+    def _check_and_launch(self, grid: Shape, block: Shape, args: Sequence[Any], shared_mem: int) -> None:
+        shape, shared_mem = arguments.launch_shape(grid, block), arguments.shared_bytes(shared_mem)
+        values, views = self._checked(args)
+        self.run(*shape, values, list(views.values()), shared_mem)
+        if self._can_cache_launches() and can_be_cached(list(views.values())):
+            entry = KernelEntry(self, args, views, self.parameters, shared_mem)
+            self._cache.insert((len(args), shared_mem), entry)
 
     def _checked(self, args: Sequence[Any]) -> tuple[tuple[Any, ...], dict[int, View]]:
         if not isinstance(args, tuple | list):
@@ -121,27 +126,11 @@ class Kernel(Program):
         views = arguments.array_views(args)
         if not views:
             raise TypeError("no argument is an array, and the arrays decide where a kernel runs: pass one")
-        return arguments.convert(args, views, self.compile().parameters), views
+        return arguments.convert(args, views, self.parameters), views
 
-    def _repeat(self, args: Sequence[Any], views: dict[int, View], shared_mem: int) -> Repeat | None:
-        """For any arguments of these types. None if one does not fit in a word."""
-        declared, arrays = self.compile().parameters, list(views.values())
-        if not repeatable(arrays) or any(each.passing == "v" and each.size > 8 for each in declared):
-            return None
-        script = Script(len(args))
-        for i, arg in enumerate(args):
-            if i in views:
-                guards.read(script, i, views[i], "any")
-            else:
-                script.unless("(w{i} := {read}(a{i})) is None", i, read=arguments.reader(arg, declared[i]))
-        guards.require_device(script, arrays[0])
-        for i in (i for i in views if declared[i].passing == "w"):
-            guards.mark_written(script, i, views[i])
-        guards.find_stream(script, arrays[0])
-        step = Step(self, 1, 1, {f"argument {i}": At(i) for i in range(len(args))}, shared_mem)
-        step.write(script, arrays[0].device, shaped=True)
-        script.add("return True")
-        return script.function()
+    def _can_cache_launches(self) -> bool:
+        """A cached launch passes each argument as one 64-bit word, which a large struct does not fit."""
+        return all(each.passing != "v" or each.size <= 8 for each in self.parameters)
 
 
 @functools.cache
@@ -154,74 +143,3 @@ def instance(source: Path, template: str, *parameters: Any) -> Kernel:
         return str(parameter).lower() if isinstance(parameter, bool) else str(parameter)
 
     return Kernel(source, f"{template}<{', '.join(map(spelled, parameters))}>" if parameters else template)
-
-
-def _load(binary: nvrtc.Binary, device: int) -> "Loaded":
-    key = hashlib.sha256(binary.cubin).digest(), binary.symbol, device
-    # Of two threads that race here, both use the first one's module, and the other's never runs.
-    return _LOADED.get(key) or _LOADED.setdefault(key, Loaded(binary, device))
-
-
-class Loaded:
-    """A kernel on one GPU. `launch` is on the path of every call, so it does as little as it can."""
-
-    def __init__(self, binary: nvrtc.Binary, device: int) -> None:
-        import cupy
-
-        self._cuda = cupy.cuda
-        self._current_device = cupy.cuda.runtime.getDevice
-        self._device = device
-        self._shared_limit = 0  # a large amount of dynamic shared memory has to be asked for
-        self._raising_limit = threading.Lock()
-        with cupy.cuda.Device(device):
-            module = cupy.cuda.Module()
-            module.load(binary.cubin)
-            self._function = module.get_function(binary.symbol)
-        self.handle: int = self._function.ptr
-        self._early = dependent_launch.wanted(binary.ptx)
-        #: The driver's launch, for arguments that are already laid out in memory.
-        self.launch_laid_out = dependent_launch.launch if self._early else cupy.cuda.driver.launchKernel
-
-    def launch(
-        self,
-        grid: tuple[int, ...],
-        block: tuple[int, ...],
-        values: tuple[Any, ...],
-        stream: int,
-        shared_mem: int = 0,
-    ) -> None:
-        if self._current_device() != self._device:
-            with self._cuda.Device(self._device):
-                return self.launch(grid, block, values, stream, shared_mem)
-        if shared_mem > self._shared_limit:
-            self._allow_shared(shared_mem)
-        if self._early:
-            _words, addresses = lay_out(values)
-            shape = (*grid, 1, 1)[:3] + (*block, 1, 1)[:3]
-            dependent_launch.launch(self.handle, *shape, shared_mem, stream, addresses.ctypes.data, 0)
-        else:
-            self._function(grid, block, values, shared_mem, cupy_stream(stream))
-
-    def _allow_shared(self, size: int) -> None:
-        driver = self._cuda.driver
-        with self._raising_limit:  # or a thread that needs less could lower it under another's launch
-            if size > self._shared_limit:
-                attribute = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                driver.funcSetAttribute(self.handle, attribute, size)
-                self._shared_limit = size
-
-
-@functools.lru_cache(maxsize=256)
-def cupy_stream(handle: int) -> Any:
-    """A CuPy stream for another library's handle. Passing it is far cheaper than making it current."""
-    import cupy
-
-    return cupy.cuda.Stream.from_external(_Handle(handle))
-
-
-class _Handle:
-    def __init__(self, handle: int) -> None:
-        self._handle = handle
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self._handle

@@ -1,4 +1,8 @@
-"""A launch of the library's, described apart from where its arrays lie, so that it can be made again."""
+"""A launch of one of the library's kernels, written down so that it can be made again on other arrays.
+
+A `LaunchSpec` names its arrays by position, and not by address. A `PackedLaunch` is a spec whose arguments
+have been copied into the buffer that the driver reads, which costs as much as the launch and is done once.
+"""
 
 import struct
 from collections import defaultdict
@@ -8,28 +12,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelbook.runtime.arrays.views import View
-from kernelbook.runtime.launch.script import Script
+
+Pointers = Sequence[int] | Mapping[int, int]
 
 
-class At(NamedTuple):
-    """The address of one of the call's arrays, plus some bytes."""
+class Pointer(NamedTuple):
+    """An argument that is the address of the call's array number `array`, plus `offset` bytes."""
 
     array: int
     offset: int = 0
 
 
-class Number(NamedTuple):
-    """One of the call's floats, by its place among them. A remembered launch takes each call's own."""
+class Scalar(NamedTuple):
+    """An argument that is the call's float number `position`, such as alpha. `value` is this call's."""
 
-    number: int
+    position: int
     value: np.floating
 
 
-class Step(NamedTuple):
-    """`arguments` are by name, in the kernel's order.
+class LaunchSpec(NamedTuple):
+    """A kernel, its 1-D grid and its arguments, by name and in the kernel's order.
 
-    Each is as `Kernel.run` takes it, an `At`, a `Number`, or a struct of 64-bit words as a list of ints
-    and `At`s.
+    An argument is a value as `Kernel.run` takes it, a `Pointer`, a `Scalar`, or a struct of 64-bit words,
+    which is written as a list of ints and `Pointer`s.
     """
 
     kernel: Any
@@ -38,69 +43,109 @@ class Step(NamedTuple):
     arguments: Mapping[str, Any]
     shared_bytes: int = 0
 
-    def values(self, pointers: Sequence[int] | Mapping[int, int]) -> tuple[Any, ...]:
+    def values(self, pointers: Pointers) -> tuple[Any, ...]:
+        """The arguments as `Kernel.run` takes them, for arrays at these addresses."""
         return tuple(_resolved(each, pointers) for each in self.arguments.values())
 
-    def run(self, views: Sequence[View], reached: Sequence[View] = ()) -> None:
-        """On the stream of the last view, the result. `reached` is any other memory that it touches."""
+    def run(self, views: Sequence[View], also_touched: Sequence[View] = ()) -> None:
+        """Launch it on the call's arrays, on the stream of the last one, which is the result."""
         values = self.values([each.pointer for each in views])
-        self.kernel.run((self.blocks,), (self.threads,), values, [*views[::-1], *reached], self.shared_bytes)
+        touched = [*views[::-1], *also_touched]
+        self.kernel.run((self.blocks,), (self.threads,), values, touched, self.shared_bytes)
 
-    def write(self, script: Script, device: int, changing: bool = False, shaped: bool = False) -> None:
-        """Add its launch on `stream`, with the arguments laid out once: that costs as much as the launch.
 
-        `At(i)` is the script's `w{i}`, and `Number(i)` its `n{i}`. If it is `changing`, the script has
-        `changes`, as a `Stretch` gives them. If it is `shaped`, its `shape` is the grid and block.
-        """
-        (words, addresses), loaded = lay_out(self.values(defaultdict(int))), self.kernel.on(device)
-        first = dict(zip(self.arguments, ((addresses - words.ctypes.data) // 8).tolist(), strict=True))
-        script.add("words = {words}", words=words.data)
-        for name, value in self.arguments.items():
-            if type(value) is Number:
-                script.add(
-                    "{room}[0] = n{i}", value.number, room=words[first[name] :].view(value.value.dtype).data
-                )
-            for place, word in enumerate(value if type(value) is list else [value], first[name]):
-                if type(word) is At:
-                    script.add(
-                        "words[{place}] = w{i} + {offset}", word.array, place=place, offset=word.offset
-                    )
-        if changing:
-            script.add("for name, value in changes[1].items(): words[{first}[name]] = value", first=first)
-        blocks = "changes[0]" if changing else "{blocks}"
-        shape = "*shape" if shaped else blocks + ", 1, 1, {threads}, 1, 1"
-        script.add(
-            "{launch}({handle}, " + shape + ", {shared}, stream, {parameters}, 0)",
-            launch=loaded.launch_laid_out,
-            handle=loaded.handle,
-            blocks=self.blocks,
-            threads=self.threads,
-            shared=self.shared_bytes,
-            parameters=addresses.ctypes.data,
+class PackedLaunch:
+    """A spec that is ready for the driver. It checks nothing.
+
+    The caller makes the GPU's context current, and keeps it to one thread, as each launch rewrites the
+    buffer.
+    """
+
+    def __init__(self, spec: LaunchSpec, device: int) -> None:
+        loaded = spec.kernel.load(device)
+        self._driver_launch, self._function = loaded.launch_packed, loaded.handle
+        self._blocks, self._threads, self._shared_bytes = spec.blocks, spec.threads, spec.shared_bytes
+        self._buffer, self._addresses = pack_arguments(spec.values(defaultdict(int)))
+        self._words, self._parameters = self._buffer.data, self._addresses.ctypes.data
+        self._first_words: list[int] = ((self._addresses - self._buffer.ctypes.data) // 8).tolist()
+        self._pointers: list[tuple[int, int, int]] = []  # a word of the buffer, its array and its offset
+        self._scalars: list[tuple[Any, int]] = []  # a float of the buffer, and its position among the call's
+        for first, value in zip(self._first_words, spec.arguments.values(), strict=True):
+            if type(value) is Scalar:
+                self._scalars.append((self._buffer[first:].view(value.value.dtype).data, value.position))
+            for word, item in enumerate(value if type(value) is list else [value], first):
+                if type(item) is Pointer:
+                    self._pointers.append((word, *item))
+
+    def launch(self, pointers: Sequence[int], scalars: Sequence[float], stream: int) -> None:
+        """Launch the spec on arrays at these addresses, with these values for its `Scalar`s."""
+        words = self._words
+        for word, array, offset in self._pointers:
+            words[word] = pointers[array] + offset
+        for place, position in self._scalars:
+            place[0] = scalars[position]
+        self._driver_launch(
+            self._function,
+            self._blocks,
+            1,
+            1,
+            self._threads,
+            1,
+            1,
+            self._shared_bytes,
+            stream,
+            self._parameters,
+            0,
         )
-        script.add("{kept}", kept=addresses)  # naming it keeps it alive
+
+    def launch_resized(self, spec: LaunchSpec, stream: int) -> None:
+        """Launch a spec that differs from the packed one only in its grid, its ints and its lists of ints."""
+        words = self._words
+        for first, value in zip(self._first_words, spec.arguments.values(), strict=False):
+            if type(value) is int:
+                words[first] = value
+            elif type(value) is list:
+                struct.pack_into(f"{len(value)}q", words, 8 * first, *value)
+        self._driver_launch(
+            self._function,
+            spec.blocks,
+            1,
+            1,
+            spec.threads,
+            1,
+            1,
+            self._shared_bytes,
+            stream,
+            self._parameters,
+            0,
+        )
+
+    def launch_words(self, words: Sequence[int], grid_and_block: Sequence[int], stream: int) -> None:
+        """Launch the kernel on any grid, given each of its arguments as one 64-bit word."""
+        struct.pack_into(f"{len(words)}q", self._words, 0, *words)
+        self._driver_launch(self._function, *grid_and_block, self._shared_bytes, stream, self._parameters, 0)
 
 
-def numbers(dtype: np.dtype, *values: float) -> list[Number]:
-    """A call's floats, rounded to the dtype as a remembered launch rounds them."""
+def scalar_arguments(dtype: np.dtype, *values: float) -> list[Scalar]:
+    """A call's floats as `Scalar`s, rounded to the dtype just as a `PackedLaunch` rounds later ones."""
     with np.errstate(over="ignore"):
-        return [Number(i, dtype.type(float(value))) for i, value in enumerate(values)]
+        return [Scalar(i, dtype.type(float(value))) for i, value in enumerate(values)]
 
 
-def lay_out(values: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
-    """A launch's arguments as 64-bit words, and the address of each among them, as the driver takes them."""
+def pack_arguments(values: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The arguments in one buffer of 64-bit words, and the address of each, as `cuLaunchKernel` wants."""
     raw = [np.asarray(value).tobytes() for value in values]
     padded = [each + bytes(-len(each) % 8) for each in raw]
     words = np.frombuffer(b"".join(padded), np.int64).copy()
     return words, words.ctypes.data + np.cumsum([0, *map(len, padded)])[:-1]
 
 
-def _resolved(value: Any, pointers: Sequence[int] | Mapping[int, int]) -> Any:
-    if type(value) is At:
+def _resolved(value: Any, pointers: Pointers) -> Any:
+    if type(value) is Pointer:
         return pointers[value.array] + value.offset
-    if type(value) is Number:
+    if type(value) is Scalar:
         return value.value
     if type(value) is list:
-        words = [pointers[each.array] + each.offset if type(each) is At else each for each in value]
+        words = [pointers[each.array] + each.offset if type(each) is Pointer else each for each in value]
         return np.frombuffer(struct.pack(f"{len(words)}q", *words), f"V{8 * len(words)}")
     return value

@@ -16,52 +16,57 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from kernelbook.runtime.arrays.views import HOST, TORCH, kind_of
+from kernelbook.runtime import gpu
+from kernelbook.runtime.arrays.views import HOST, TORCH, library_of
 
 _PER_THREAD_STREAM = 2  # one handle, which names another stream in each thread
-_MOST_STREAMS = 64  # that a keeper holds on to
-_LOOKED_AT = 8  # by one sweep, so that many long-lived graphs do not slow every call
+_MOST_STREAMS = 64  # that one KeepAlive tracks, before it hands them all over to be polled
+_POLLED_AT_ONCE = 8  # so that many long-lived graphs do not slow every call
 _GRAPH_SECONDS = 0.25  # CUDA says that a graph is gone from a thread of its own, a moment afterwards
 
 
-class Keeper:
-    """Holds `things` for as long as it lives, and then until the work that it was told of is over.
+class KeepAlive:
+    """Keeps `arrays` allocated while it lives, and afterwards until all the GPU work that uses them is done.
 
-    Keeping never waits, and is legal during a capture. `things` must not refer to the keeper.
+    It does for any library's arrays what torch's `record_stream` does, and covers CUDA graphs too. It never
+    waits, and is legal during a capture. The arrays, or objects that hold arrays, must not refer back to it.
     """
 
-    def __init__(self, *things: Any) -> None:
-        self.things = things
-        self._queues: dict[Hashable, _Queue] = {}
-        self._capture: int | None = None  # the id of the last one that was seen
-        self._graphs: list[weakref.ref[_Graph]] = []
-        weakref.finalize(self, _retire, things, self._queues).atexit = False
+    def __init__(self, *arrays: Any) -> None:
+        self.arrays = arrays
+        self._streams: dict[Hashable, _StreamWork] = {}
+        self._capture: int | None = None  # the id of the last stream capture that used the arrays
+        self._graphs: list[weakref.ref[_GraphWork]] = []
+        weakref.finalize(self, _retire, arrays, self._streams).atexit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Keeper, self.things
+        return KeepAlive, self.arrays
 
-    def queued(self, array: Any, device: int, stream: int) -> None:
-        """Call this after queueing work that needs the things. `stream` is the current one of `array`."""
-        if stream in self._queues and not (stream and _is_capturing()(stream)):
+    def record_use(self, array: Any, device: int, stream: int) -> None:
+        """Note that work which uses the arrays has been queued on `stream`, the current stream of `array`."""
+        if stream in self._streams and not (stream and _is_capturing()(stream)):
             return
         if device == HOST:
             return
         if stream and _is_capturing()(stream):
             return self._give_to_graph(device, stream)
-        if len(self._queues) >= _MOST_STREAMS:
-            _retire(self.things, self._queues)
+        if len(self._streams) >= _MOST_STREAMS:
+            _retire(self.arrays, self._streams)
         borrowed = stream, threading.get_ident()
-        queue = self._queues.get(borrowed) or _Queue(device, stream, array)
-        if not queue.lasts:  # then it may be gone by the time that the keeper is
-            with _unhindered(device):
+        queue = self._streams.get(borrowed) or _StreamWork(device, stream, array)
+        if not queue.outlives_call:  # the stream's owner may destroy it, so record the event now
+            with _capture_safe_driver(device):
                 queue.mark_end()
-        self._queues[stream if queue.lasts else borrowed] = queue
+        self._streams[stream if queue.outlives_call else borrowed] = queue
 
     def in_a_graph(self) -> bool:
-        """Whether a CUDA graph that needs the things can still be replayed. It takes a moment to say yes."""
+        """Whether a CUDA graph that needs the arrays can still be replayed.
+
+        A yes takes a quarter of a second.
+        """
 
         def any_left() -> bool:
-            _sweep(len(_leaving))
+            _release_finished(len(_pending))
             return any(graph() for graph in self._graphs)
 
         if not (self._graphs and any_left()):
@@ -73,46 +78,53 @@ class Keeper:
         return left
 
     def _give_to_graph(self, device: int, stream: int) -> None:
-        with _unhindered(device) as driver:
+        with _capture_safe_driver(device) as driver:
             _, capture, graph, *_ = _checked(driver.cuStreamGetCaptureInfo(stream))
             if int(capture) != self._capture:
-                holder = _Graph(driver, device, graph)
-                _leaving.append((self.things, holder))
+                holder = _GraphWork(driver, device, graph)
+                _pending.append((self.arrays, holder))
                 self._graphs.append(weakref.ref(holder, self._graphs.remove))
                 self._capture = int(capture)
-                _begin_sweeping()
+                _release_at_each_collection()
 
 
-def lend(scratch: Any, device: int, stream: int) -> None:
-    """Call this for an array that is dropped once its work is queued. If that is captured, it must stay."""
+def keep_if_captured(scratch: Any, device: int, stream: int) -> None:
+    """For a temporary array that is dropped once its work is queued.
+
+    A graph that captures the work keeps it.
+    """
     if stream and _is_capturing()(stream):
-        Keeper(scratch).queued(scratch, device, stream)
+        KeepAlive(scratch).record_use(scratch, device, stream)
 
 
 def refuse_capture(device: int, complaint: str, stream: int = 0) -> None:
-    """Call this before waiting for the GPU, which would spoil a capture by CuPy, by torch or on `stream`."""
+    """Raise ValueError if CuPy's or torch's current stream, or `stream`, is being captured into a graph.
+
+    Call it before waiting for the GPU, which would invalidate that capture.
+    """
     if device == HOST:
         return
-    streams, torch = (
-        [stream, sys.modules["cupy"].cuda.get_current_stream(device).ptr],
-        sys.modules.get("torch"),
-    )
+    streams = [stream, sys.modules["cupy"].cuda.get_current_stream(device).ptr]
+    torch = sys.modules.get("torch")
     if torch and torch.cuda.is_initialized():
         streams.append(TORCH.current_stream(device))
     if any(each and _is_capturing()(each) for each in streams):
         raise ValueError(complaint)
 
 
-class _Queue:
-    """The work on one stream. An event marks its end, as late as possible: that takes time from a call."""
+class _StreamWork:
+    """The work queued on one stream.
+
+    An event marks its end, and is recorded late, since that slows a call.
+    """
 
     def __init__(self, device: int, stream: int, array: Any) -> None:
         self.device, self._stream = device, stream
-        kind: Any = kind_of(type(array))  # type: ignore[arg-type]
-        self._owner = kind.stream_owner(array, device) if stream else None
+        library: Any = library_of(type(array))  # type: ignore[arg-type]
+        self._owner = library.stream_owner(array, device) if stream else None
         self._end: Any = None
-        self.lasts = not stream or (self._owner is not None and stream != _PER_THREAD_STREAM)
-        _context(device)  # now, so that no import has to happen during a garbage collection
+        self.outlives_call = not stream or (self._owner is not None and stream != _PER_THREAD_STREAM)
+        gpu.primary_context(device)  # now, so that no import has to happen during a garbage collection
 
     def mark_end(self) -> None:
         import cupy
@@ -120,7 +132,7 @@ class _Queue:
         self._end = self._end or cupy.cuda.Event(disable_timing=True)
         cupy.cuda.runtime.eventRecord(self._end.ptr, self._stream)
 
-    def is_over(self, driver: Any) -> bool:
+    def is_finished(self, driver: Any) -> bool:
         busy = driver.CUresult.CUDA_ERROR_NOT_READY  # after any other error, nothing more will run
         if self._end:
             return driver.cuEventQuery(self._end.ptr)[0] != busy
@@ -133,7 +145,7 @@ class _Queue:
         return False
 
 
-class _Graph:
+class _GraphWork:
     """A graph, with every copy, instance and launch of it. CUDA calls back when the last of them is gone.
 
     It calls from a thread that must not wait for the GIL, so the callback is C: it releases a lock.
@@ -147,7 +159,7 @@ class _Graph:
         moved = driver.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE
         _checked(driver.cuGraphRetainUserObject(graph, token, 1, moved))
 
-    def is_over(self, driver: Any) -> bool:
+    def is_finished(self, driver: Any) -> bool:
         if not _acquire_lock(self._lock, 0):
             return False
         _free_lock(self._lock)
@@ -163,48 +175,58 @@ _acquire_lock = _python_function("PyThread_acquire_lock", ctypes.c_int, ctypes.c
 _free_lock = _python_function("PyThread_free_lock", None, ctypes.c_void_p)
 _RELEASE_LOCK = ctypes.cast(ctypes.pythonapi.PyThread_release_lock, ctypes.c_void_p).value
 
-# Things, and work that needs them. No lock guards it, because a garbage collection may interrupt anything.
-_leaving: collections.deque[tuple[Any, _Queue | _Graph]] = collections.deque()
+# Arrays that wait to be freed, each with the work that still uses them. No lock guards this, because a
+# garbage collection, which empties it, may interrupt code that holds the lock.
+_pending: collections.deque[tuple[Any, _StreamWork | _GraphWork]] = collections.deque()
 
 
-def _retire(things: Any, queues: dict[Hashable, _Queue]) -> None:
-    retired = [(things, queue) for key in list(queues) if (queue := queues.pop(key, None))]
+def _retire(arrays: Any, streams: dict[Hashable, _StreamWork]) -> None:
+    """Let go of the arrays once the work now queued on these streams is done."""
+    retired = [(arrays, queue) for key in list(streams) if (queue := streams.pop(key, None))]
     if retired:
-        _leaving.extendleft(retired)
-        _begin_sweeping()
-        _sweep(len(retired) + _LOOKED_AT)
+        _pending.extendleft(retired)
+        _release_at_each_collection()
+        _release_finished(len(retired) + _POLLED_AT_ONCE)
 
 
-def _sweep(most: int) -> None:
-    for _ in range(min(most, len(_leaving))):
+def _release_finished(most: int) -> None:
+    for _ in range(min(most, len(_pending))):
         try:
-            things, work = _leaving.popleft()
-        except IndexError:  # another sweep took the last
+            arrays, work = _pending.popleft()
+        except IndexError:  # another thread, or a garbage collection, took the last
             return
-        with _unhindered(work.device) as driver:
-            if not work.is_over(driver):
-                _leaving.append((things, work))
-            del things, work  # here, because to free them may call CUDA too
+        with _capture_safe_driver(work.device) as driver:
+            if not work.is_finished(driver):
+                _pending.append((arrays, work))
+            del arrays, work  # here, because to free them may call CUDA too
 
 
 @functools.cache
-def _begin_sweeping() -> None:
-    """With each garbage collection. CuPy's pool asks for a full one before it runs out of memory."""
+def _release_at_each_collection() -> None:
+    """Poll the pending work at each garbage collection.
 
-    def sweep(phase: str, facts: dict[str, int]) -> None:
+    CuPy's pool asks for one before it runs out of memory.
+    """
+
+    def release(phase: str, facts: dict[str, int]) -> None:
         if phase == "stop":
-            _sweep(len(_leaving) if facts["generation"] == 2 else _LOOKED_AT)
+            _release_finished(len(_pending) if facts["generation"] == 2 else _POLLED_AT_ONCE)
 
-    gc.callbacks.append(sweep)
+    gc.callbacks.append(release)
 
 
 @contextlib.contextmanager
-def _unhindered(device: int) -> Iterator[Any]:
-    """The driver, on that device in any thread. Unless a thread is relaxed, a query spoils any capture."""
+def _capture_safe_driver(device: int) -> Iterator[Any]:
+    """The driver, with that GPU's context current and this thread in CUDA's relaxed capture mode.
+
+    In the default mode, a query of an event or a stream invalidates any other thread's capture.
+    """
     from cuda.bindings import driver
 
     relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-    if driver.cuCtxPushCurrent(_context(device))[0]:  # as in a forked child, where every query fails too
+    if driver.cuCtxPushCurrent(gpu.primary_context(device))[
+        0
+    ]:  # as in a forked child, where every query fails too
         yield driver
         return
     _, mode = driver.cuThreadExchangeStreamCaptureMode(relaxed)
@@ -213,13 +235,6 @@ def _unhindered(device: int) -> Iterator[Any]:
     finally:
         driver.cuThreadExchangeStreamCaptureMode(mode)
         driver.cuCtxPopCurrent()
-
-
-@functools.cache
-def _context(device: int) -> Any:
-    from cuda.bindings import driver
-
-    return driver.cuDevicePrimaryCtxRetain(device)[1]
 
 
 @functools.cache

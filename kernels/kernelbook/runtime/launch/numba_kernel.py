@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernelbook.runtime import emulator, gpu
-from kernelbook.runtime.arrays.views import HOST, TORCH, View, kind_of, view
+from kernelbook.runtime.arrays.views import HOST, TORCH, View, library_of, view
 from kernelbook.runtime.compile import ptx
 from kernelbook.runtime.compile.sass import LISTING_ARCH, disassemble
 from kernelbook.runtime.launch import arguments, streams
@@ -130,7 +130,9 @@ class NumbaKernel:
 
     def _written(self, signature: Signature, words: list[Any]) -> list[View]:
         """The tensors that the kernel may write. Counting a write to the others would upset autograd."""
-        tensors = {i: word for i, word in enumerate(words) if isinstance(word, View) and word.kind is TORCH}
+        tensors = {
+            i: word for i, word in enumerate(words) if isinstance(word, View) and word.library is TORCH
+        }
         return [each for i, each in tensors.items() if i in _written_parameters(self.dispatcher, signature)]
 
     def _on_emulator(
@@ -183,7 +185,7 @@ class NumbaKernel:
 
 def _mark(written: list[View]) -> None:
     for each in written:
-        each.kind.mark_written(each.array)
+        each.library.mark_written(each.array)
 
 
 def _allow_shared(compiled: Any, shared_mem: int, device: int) -> None:
@@ -200,7 +202,7 @@ def _allow_shared(compiled: Any, shared_mem: int, device: int) -> None:
 def _describe(arg: Any, name: str) -> Any:
     if isinstance(arg, tuple):
         return _rebuilt(arg, [_describe(each, f"an item of {name}") for each in arg])
-    if kind_of(type(arg)):  # type: ignore[arg-type]
+    if library_of(type(arg)):  # type: ignore[arg-type]
         return view(arg, name)
     if not isinstance(arg, _NUMBERS):
         raise TypeError(f"{name} is a {type(arg).__name__}: pass an array, a number or a tuple of those")

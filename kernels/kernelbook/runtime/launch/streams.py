@@ -11,7 +11,7 @@ def queue(views: Sequence[View], launch: Callable[[int], object]) -> None:
     The work waits for the stream of every Numba array among the views, and those streams then wait for it.
     """
     stream = views[0].stream()
-    others = {each.stream() for each in views if each.kind is NUMBA} - {stream}
+    others = {each.stream() for each in views if each.library is NUMBA} - {stream}
     if not (others and (others := _joinable(stream, others))):
         launch(stream)
         return

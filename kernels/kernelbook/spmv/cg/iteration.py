@@ -14,7 +14,7 @@ from kernelbook.runtime import gpu
 from kernelbook.runtime.arrays.transfer import aligned_copy
 from kernelbook.runtime.arrays.views import HOST, view
 from kernelbook.runtime.launch.kernel import instance
-from kernelbook.runtime.launch.launch_spec import lay_out
+from kernelbook.runtime.launch.launch_spec import pack_arguments
 from kernelbook.spmv.ragged import Array, ceil_div
 
 SOURCE = Path(__file__).with_name("iteration.cu")
@@ -149,9 +149,9 @@ class Iteration:
             return functools.partial(chosen.run, (blocks,), (threads,), values, self._views)
         import cupy
 
-        loaded, (words, addresses) = chosen.on(self._plan.device), lay_out(values)
+        loaded, (words, addresses) = chosen.load(self._plan.device), pack_arguments(values)
         self._views.append(view(words))  # to keep them alive
-        launch = functools.partial(loaded.launch_laid_out, loaded.handle, blocks, 1, 1, threads, 1, 1, 0)
+        launch = functools.partial(loaded.launch_packed, loaded.handle, blocks, 1, 1, threads, 1, 1, 0)
         return lambda: launch(cupy.cuda.get_current_stream().ptr, addresses.ctypes.data, 0)
 
     def _zeros(self, nbytes: int) -> Array:

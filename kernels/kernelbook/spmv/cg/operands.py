@@ -13,9 +13,9 @@ import scipy.sparse
 
 from kernelbook.runtime.arrays import dtypes, operands
 from kernelbook.runtime.arrays.transfer import as_cupy
-from kernelbook.runtime.arrays.views import HOST, View, kind_of, view
-from kernelbook.runtime.launch.kernel import cupy_stream
-from kernelbook.runtime.torch.tracking import tracked
+from kernelbook.runtime.arrays.views import HOST, View, library_of, view
+from kernelbook.runtime.launch.loading import cupy_stream
+from kernelbook.runtime.torch.modes import needs_torch_op
 from kernelbook.spmv import ragged
 from kernelbook.spmv.matrix.csr import using
 from kernelbook.spmv.matrix.sources import as_matrix, is_sparse
@@ -49,7 +49,7 @@ def most_iterations(maxiter: Any, size: int) -> int:
 
 def vector(array: Any, name: str, plan: Any) -> View:
     """It may be a column, and of any real dtype."""
-    if tracked(array):
+    if needs_torch_op(array):
         raise ValueError(f"torch cannot differentiate or trace a solve: pass {name}.detach(), in eager mode")
     given, size = view(array, name), plan.shape[0]
     if given.dtype.kind not in "biuf":
@@ -64,7 +64,7 @@ def vector(array: Any, name: str, plan: Any) -> View:
 
 def preconditioner(M: Any, plan: Any) -> View:
     """Its diagonal, from any of the forms that it may have."""
-    dense = kind_of(type(M)) is not None and not is_sparse(M)  # type: ignore[arg-type]
+    dense = library_of(type(M)) is not None and not is_sparse(M)  # type: ignore[arg-type]
     if dense and len(M.shape) == 1:
         return vector(M, "M", plan)
     if not (is_sparse(M) or is_plan(M)):

@@ -9,8 +9,8 @@ import numpy as np
 
 from kernelbook.runtime.arrays.views import View, view
 from kernelbook.runtime.launch.kernel import instance
-from kernelbook.runtime.launch.launch_spec import At, Step, numbers
-from kernelbook.runtime.launch.lifetimes import Keeper
+from kernelbook.runtime.launch.launch_spec import LaunchSpec, Pointer, scalar_arguments
+from kernelbook.runtime.launch.lifetimes import KeepAlive
 from kernelbook.spmv import ragged
 from kernelbook.spmv.layouts import WARP
 from kernelbook.spmv.matrix.csr import Matrix
@@ -57,26 +57,28 @@ class Columns:
             )
             self._works.append(_Work(_views(each, each, ones), 0, 0, adding))
         self.views = [each for work in self._works for each in (*work.csr, *work.pieces)]
-        self.keeper = Keeper(self.views)
+        self.keeper = KeepAlive(self.views)
 
-    def steps(self, x: View, y: View, alpha: float, beta: float) -> tuple[list[Step], View | None]:
+    def steps(self, x: View, y: View, alpha: float, beta: float) -> tuple[list[LaunchSpec], View | None]:
         """Over x, y and the scratch array that they may need. It holds the partial sums, then X packed."""
         (height, width), size = x.shape, x.dtype.itemsize
         packs = ceil_div(width * size, _PACK_BYTES)
         row_bytes, copied = packs * _PACK_BYTES, 0 if _is_packed(x) else height
         scratch_rows = self._partial_rows + copied
         scratch = y.empty((scratch_rows, row_bytes // size)) if scratch_rows else None
-        partial = [At(2) if scratch else 0, row_bytes, size, 1]
+        partial = [Pointer(2) if scratch else 0, row_bytes, size, 1]
         source, steps = _dense(0, x), []
         if copied:
-            source = [At(2, self._partial_rows * row_bytes), row_bytes, size, 1]
+            source = [Pointer(2, self._partial_rows * row_bytes), row_bytes, size, 1]
             blocks = ceil_div(ceil_div(height, _PACKED_ROWS) * ceil_div(packs, 2), _WARPS)
             sizes = {"height": np.int32(height), "width": np.int32(width)}
             steps.append(
-                Step(kernel("pack", x.dtype), blocks, _THREADS, {"from": _dense(0, x), "to": source} | sizes)
+                LaunchSpec(
+                    kernel("pack", x.dtype), blocks, _THREADS, {"from": _dense(0, x), "to": source} | sizes
+                )
             )
         across = min((packs - 1).bit_length(), 5)
-        along, scalars = min(self._along, 5 - across), numbers(x.dtype, alpha, beta)
+        along, scalars = min(self._along, 5 - across), scalar_arguments(x.dtype, alpha, beta)
         for work, factors in zip(self._works, (source, partial), strict=False):
             arguments = {
                 "a": [*(each.pointer for each in work.csr), work.rows, work.longest],
@@ -91,7 +93,7 @@ class Columns:
                 "beta": scalars[1],
             }
             blocks = ceil_div(work.pieces[0].size, _WARPS) + ceil_div(work.rows << (across + along), _THREADS)
-            steps.append(Step(kernel("multiply_columns", x.dtype), blocks, _THREADS, arguments))
+            steps.append(LaunchSpec(kernel("multiply_columns", x.dtype), blocks, _THREADS, arguments))
         return steps, scratch
 
 
@@ -120,4 +122,4 @@ def _is_packed(dense: View) -> bool:
 
 
 def _dense(array: int, described: View) -> list[Any]:
-    return [At(array), *described.strides, int(_is_packed(described))]
+    return [Pointer(array), *described.strides, int(_is_packed(described))]

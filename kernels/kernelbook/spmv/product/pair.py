@@ -11,7 +11,8 @@ from kernelbook.runtime import gpu, profiler_hook
 from kernelbook.runtime.arrays.dtypes import bits
 from kernelbook.runtime.arrays.views import View, view
 from kernelbook.runtime.launch import lifetimes
-from kernelbook.runtime.launch.launch_cache import Repeats
+from kernelbook.runtime.launch.cache_entries import CheckedCall
+from kernelbook.runtime.launch.launch_cache import LaunchCache
 from kernelbook.spmv import ragged
 from kernelbook.spmv.launching import Launch
 from kernelbook.spmv.matrix.csr import using
@@ -39,7 +40,7 @@ class Pair:
         self.key = secrets.randbits(62)  # so that a program exported by torch never finds another's plan
         self._products = [product]
         self._updater: Updater | None = None
-        self._turns, self._repeats = turns(), Repeats()
+        self._turns, self._launch_cache = turns(), LaunchCache()
         _PAIRS[self.key] = self
 
     def product(self, side: bool) -> Product:
@@ -56,7 +57,7 @@ class Pair:
     def again(self, side: bool, x: Any, out: Any, alpha: float, beta: float) -> Any:
         """The product, if it is like one that has been checked, or else None."""
         with self._turns.mine:
-            return self._repeats.again(side, (x, alpha, beta, out))
+            return self._launch_cache.launch(side, (x,), out, (alpha, beta))
 
     def multiply(self, side: bool, x: Any, out: Any = None, alpha: float = 1.0, beta: float = 0.0) -> Any:
         given, result = vectors.checked(
@@ -65,14 +66,15 @@ class Pair:
         product = self.product(side)
         nbytes = product.nbytes if vectors.is_one(given) else product.matrix.nbytes
         read = SimpleNamespace(shape=(nbytes,), dtype=np.dtype(np.uint8))
-        announce = profiler_hook.announcer("spmv", "SpMV", inputs=1, stored=[read])
+        announce = profiler_hook.range_maker("spmv", "SpMV", inputs=1, stored=[read])
         with self._turns.mine, announce(given, result):
             product = self._products[side]  # only now is it safe from an update
             if given.device == self.device:
                 steps, keeper, scratch = product.run(given, result, alpha, beta)
-                self._repeats.remember(
-                    side, announce, steps, (given, result), out is None, None, keeper, 2, scratch
+                call = CheckedCall(
+                    (given, result), out is None, steps, announce, keep_alive=keeper, scratch=scratch
                 )
+                self._launch_cache.add(side, call)
             else:
                 self._run_from_host(product, given, result, alpha, beta)
         return result.array
@@ -88,16 +90,16 @@ class Pair:
             products = self._updater.update(self._products, side, A)
             self.updates += 1
             if products != self._products:
-                self._products, self._repeats = products, Repeats()
+                self._products, self._launch_cache = products, LaunchCache()
             gpu.synchronize()
 
     def own(self) -> None:
         with self._turns.everyone():
             if not self._products[0].owner:
-                self._products, self._repeats = [self._products[0].owned()], Repeats()
+                self._products, self._launch_cache = [self._products[0].owned()], LaunchCache()
 
     def relaunch(self, side: bool, launches: tuple[Launch, ...]) -> None:
-        self.product(side).launches, self._repeats = launches, Repeats()
+        self.product(side).launches, self._launch_cache = launches, LaunchCache()
 
     def _run_from_host(self, product: Product, x: View, y: View, alpha: float, beta: float) -> None:
         import cupy

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from kernelbook.runtime.arrays.views import HOST, View
 from kernelbook.runtime.launch import lifetimes
-from kernelbook.runtime.launch.launch_spec import Step
-from kernelbook.runtime.launch.lifetimes import Keeper
+from kernelbook.runtime.launch.launch_spec import LaunchSpec
+from kernelbook.runtime.launch.lifetimes import KeepAlive
 from kernelbook.spmv import launching
 from kernelbook.spmv.design import Design
 from kernelbook.spmv.formats.storage import Format
@@ -20,8 +20,8 @@ from kernelbook.spmv.product.columns import Columns
 class Queued(NamedTuple):
     """What a product ran, and what that needs."""
 
-    steps: list[Step]
-    keeper: Keeper
+    steps: list[LaunchSpec]
+    keeper: KeepAlive
     scratch: View | None = None
 
 
@@ -37,7 +37,7 @@ class Product:
         self.matrix, self.design, self.formats, self.owner = matrix, design, tuple(formats), owner
         self.launches = tuple(launching.launches(design, formats)) if matrix.shape[0] else ()
         self.columns: Columns | None = None
-        self._keeper = Keeper(self.formats)
+        self._keeper = KeepAlive(self.formats)
 
     @property
     def deterministic(self) -> bool:
@@ -78,7 +78,7 @@ class Product:
     def make_ready(self) -> None:
         if (device := self.matrix.device) != HOST:
             for launch, strided_x in itertools.product(self.launches, (False, True)):
-                launch.kernel_for(strided_x).on(device)
+                launch.kernel_for(strided_x).load(device)
             self._wait()
 
     def run(self, x: View, y: View, alpha: float, beta: float) -> Queued:
@@ -90,7 +90,7 @@ class Product:
             queued = self._run_columns(x, y, alpha, beta)
         else:
             queued = Queued([], self._keeper)
-        queued.keeper.queued(y.array, y.device, y.stream())
+        queued.keeper.record_use(y.array, y.device, y.stream())
         return queued
 
     def _run_columns(self, x: View, y: View, alpha: float, beta: float) -> Queued:
@@ -103,7 +103,7 @@ class Product:
             columns = self.columns = self.columns or columns  # another thread's may be in use by now
         steps, scratch = columns.steps(x, y, alpha, beta)
         if scratch:
-            lifetimes.lend(scratch.array, y.device, y.stream())
+            lifetimes.keep_if_captured(scratch.array, y.device, y.stream())
         for step in steps:
             step.run((x, y, scratch or y), columns.views)
         return Queued(steps, columns.keeper, scratch)

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
-from kernelbook.runtime.torch.torch_private import undisturbed
-from kernelbook.runtime.torch.tracking import traced
+from kernelbook.runtime.torch.custom_ops import custom_op
+from kernelbook.runtime.torch.modes import is_traced
+from kernelbook.runtime.torch.torch_private import has_memory, may_use_launch_cache
 from kernelbook.spmv.product import vectors
 from kernelbook.spmv.product.pair import Pair, pair_of
 
@@ -33,7 +34,7 @@ def through_torch(
 
 
 def _product(x: torch.Tensor, pair: Pair, side: bool) -> torch.Tensor:
-    y = pair.again(side, x, None, 1.0, 0.0) if undisturbed() else None
+    y = pair.again(side, x, None, 1.0, 0.0) if may_use_launch_cache() else None
     return pair.multiply(side, x.resolve_neg()) if y is None else y
 
 
@@ -47,7 +48,7 @@ def _require_unchanged(pair: Pair, updates: int) -> None:
 
 def _differentiable(x: torch.Tensor, pair: Pair, side: bool, updates: int) -> torch.Tensor:
     _require_unchanged(pair, updates)
-    return (_Watched if traced(x) or not _has_memory(x) else _Eager).apply(x, pair, side, updates)
+    return (_Watched if is_traced(x) or not has_memory(x) else _Eager).apply(x, pair, side, updates)
 
 
 def _transposed(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
@@ -80,27 +81,18 @@ class _Watched(torch.autograd.Function):
         ctx.plan = inputs[1:]
 
 
-def _has_memory(x: torch.Tensor) -> bool:
-    """A gradient that `is_grads_batched` makes has none, and nothing else gives it away."""
-    try:
-        x.data_ptr()
-    except RuntimeError:
-        return False
-    return True
-
-
 def _through_ops(x: torch.Tensor, key: int, side: bool, rows: int) -> torch.Tensor:
     if torch.is_grad_enabled() and x.requires_grad:
         return recorded_op(x, None, key, side, rows)[0]
     return product_op(x, key, side, rows)
 
 
-@torch.library.custom_op("kernelbook::spmv", mutates_args=())
+@custom_op("spmv")
 def product_op(x: torch.Tensor, key: int, side: bool, rows: int) -> torch.Tensor:
     return _product(x, pair_of(key), side)
 
 
-@torch.library.custom_op("kernelbook::spmv_recorded", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
+@custom_op("spmv_recorded", tags=(torch.Tag.cudagraph_unsafe,))
 def recorded_op(
     x: torch.Tensor, ticket: torch.Tensor | None, key: int, side: bool, rows: int
 ) -> tuple[torch.Tensor, torch.Tensor]:

@@ -36,7 +36,7 @@ def checked(x: Any, out: Any, shape: tuple[int, int], dtype: np.dtype, device: i
     operands.require_writable(result)
     if operands.overlap(result, given):
         raise ValueError("out overlaps x, which is read until the last row is done: pass a separate array")
-    result.kind.mark_written(out)
+    result.library.mark_written(out)
     return given, result
 
 

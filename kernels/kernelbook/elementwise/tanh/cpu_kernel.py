@@ -6,7 +6,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from kernelbook.elementwise.cpu import jobs, numba_cache
+from kernelbook.elementwise.cpu import native_jobs, numba_cache
 
 _LIMIT = 10.0  # from 9.011 on, the answer is 1
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
@@ -15,27 +15,27 @@ _TAYLOR = tuple(1 / math.factorial(power) for power in range(13, 1, -1))
 _STEP = 256
 
 
-@numba_cache.cached(jobs)
+@numba_cache.cached(native_jobs)
 @numba.njit(nogil=True)
 def look_up(job: int) -> None:
     """Its option is the address of the table."""
-    table = numba.carray(jobs.pointer(jobs.option(job, 0)), 2**16, np.uint16)
-    x, out = jobs.share(job, np.uint16)
+    table = numba.carray(native_jobs.pointer(native_jobs.option(job, 0)), 2**16, np.uint16)
+    x, out = native_jobs.share(job, np.uint16)
     for i in range(np.uint64(x.size)):
         out[i] = table[x[i]]
 
 
-@numba_cache.cached(jobs)
+@numba_cache.cached(native_jobs)
 @numba.njit(nogil=True)
 def tanh32(job: int) -> None:
-    x, out = jobs.share(job, np.float32)
+    x, out = native_jobs.share(job, np.float32)
     _tanh32(x, out)
 
 
 @numba.njit(error_model="numpy", fastmath={"contract"})
 def _tanh32(x: Any, out: Any) -> None:
     """t / (t + 2) with t = expm1(2|x|). For every float32 it rounds as float64's tanh does."""
-    jobs.use_widest_vectors()
+    native_jobs.use_widest_vectors()
     grown = np.empty(_STEP)  # a second loop lets the divisions overlap, and `out` be `x`
     for first in range(0, x.size, _STEP):
         part, result = x[first : first + _STEP], out[first : first + _STEP]

@@ -1,12 +1,12 @@
-"""Compiled CPU work on contiguous arrays, for one thread or for all of torch's.
+"""Calls a Numba kernel on contiguous arrays from OpenMP's threads, with no Python in between.
 
-A kernel is a Numba function of one integer, as OpenMP wants it: the address of the job's words.
+OpenMP passes a thread one integer. So a kernel takes the address of a job: a few 64-bit words that hold the
+arrays' addresses and size, the kernel's options, and the functions that tell a thread which share is its own.
 """
 
 import array
 import ctypes
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -15,29 +15,40 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from kernelbook.runtime.torch.torch_private import OpenMP
+from kernelbook.elementwise.cpu import threads
 
-_THREAD_NUMBER, _TEAM_SIZE, _SIZE, _X, _OUT, _FIRST_OPTION = range(6)
+#: False under NUMBA_DISABLE_JIT. The kernels spell out LLVM's instructions, so Python cannot run them.
+COMPILES = not numba.config.DISABLE_JIT
+
+_THREAD_NUMBER, _THREAD_COUNT, _SIZE, _X, _OUT, _FIRST_OPTION = range(6)
 
 
-def run(
-    kernel: Any, options: tuple[int, ...], x: int, out: int, size: int, team: OpenMP | None = None
-) -> None:
-    questions = (team.thread_number, team.team_size) if team else (0, 0)
-    words = array.array("q", (*questions, size, x, out, *options))
+def run(kernel: Any, options: tuple[int, ...], *, x: int, out: int, size: int, thread_count: int = 1) -> None:
+    """Run a kernel over `size` elements at the addresses `x` and `out`."""
+    queries = _thread_queries() if thread_count > 1 else (0, 0)
+    words = array.array("q", (*queries, size, x, out, *options))
     job = words.buffer_info()[0]
-    if team:
-        team.run(_address(kernel), job)
+    if thread_count > 1:
+        threads.on_each_thread(_as_c_function(kernel), job, thread_count)
     else:
         kernel(job)
 
 
 @functools.cache
-def _address(kernel: Any) -> Callable[[int], None]:
+def _thread_queries() -> tuple[int, ...]:
+    """The addresses of OpenMP's functions for this thread's number, and for how many threads there are."""
+    library: Any = threads.openmp()
+    functions = library.omp_get_thread_num, library.omp_get_num_threads
+    return tuple(ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions)
+
+
+@functools.cache
+def _as_c_function(kernel: Any) -> Any:
     kernel.compile((types.int64,))
     compiled = kernel.overloads[types.int64,]
-    address = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name)
-    return ctypes.CFUNCTYPE(None, ctypes.c_int64)(address)
+    return threads.ThreadFunction(
+        compiled.library.get_pointer_to_function(compiled.fndesc.llvm_cfunc_wrapper_name)
+    )
 
 
 @intrinsic
@@ -59,7 +70,7 @@ def use_widest_vectors(typing_context: Any) -> Any:
 
 
 @intrinsic
-def _ask(typing_context: Any, address: Any) -> Any:
+def _call_for_int(typing_context: Any, address: Any) -> Any:
     """Call the C function `int f(void)` at an address."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -82,8 +93,8 @@ def share(job: int, dtype: Any) -> tuple[Any, Any]:
     words = numba.carray(pointer(job), _FIRST_OPTION, numba.int64)
     x = numba.carray(pointer(words[_X]), words[_SIZE], dtype)
     out = numba.carray(pointer(words[_OUT]), words[_SIZE], dtype)
-    if not words[_TEAM_SIZE]:
+    if not words[_THREAD_COUNT]:
         return x, out
-    length = -(-x.size // _ask(words[_TEAM_SIZE]))
-    start = length * _ask(words[_THREAD_NUMBER])
+    length = -(-x.size // _call_for_int(words[_THREAD_COUNT]))
+    start = length * _call_for_int(words[_THREAD_NUMBER])
     return x[start : start + length], out[start : start + length]
