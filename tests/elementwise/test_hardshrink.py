@@ -66,7 +66,7 @@ def test_every_awkward_input(path, dtype):
     function, place = path
     values = random_values(dtype, 203)
     shifts = [
-        cases.Case("", values, Layout((203,), i), Layout((203,), j)) for i in range(8) for j in (0, 1, 63)
+        cases.unary("", values, Layout((203,), i), Layout((203,), j)) for i in range(8) for j in (0, 1, 63)
     ]
     reference = functools.partial(hardshrink_reference, lambd=0.3)
     everything = [*cases.every_case(dtype), *shifts]

@@ -68,7 +68,7 @@ def test_values(dtype, fn, place):
 @pytest.mark.parametrize(("fn", "place"), PATHS)
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
 def test_every_value_one_at_a_time(dtype, fn, place):
-    strided = cases.Case("every value", every_value(dtype), Layout((2**16,), 0, (2,)), Layout((2**16,)))
+    strided = cases.unary("every value", every_value(dtype), Layout((2**16,), 0, (2,)), Layout((2**16,)))
     assert first_failure(fn, tanh_reference, [strided], 0, place) is None
 
 

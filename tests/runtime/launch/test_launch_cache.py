@@ -20,6 +20,7 @@ from kernelbook.checks.compare import same_bits
 from kernelbook.checks.inputs.values import random_values
 from kernelbook.runtime.arrays.dtypes import bfloat16, float16, float32
 from kernelbook.runtime.arrays.views import HOST
+from kernelbook.runtime.launch.observer import OBSERVER
 from kernelbook.runtime.torch import torch_private
 from kernelbook.spmv.matrix.families import generate
 
@@ -247,6 +248,18 @@ def test_a_cached_kernel_meets_every_check(driver):
         kernel(1, 4, good)
     assert len(driver.launches) == 2
     assert not pickle.loads(pickle.dumps(kernel))._cache.entries
+
+
+def test_an_observer_sees_each_launch_once_cached_or_not(driver):
+    kernel, x, seen = kb.Kernel(SCALE, "scale"), driver.tensor(np.ones(4, float32)), []
+    args = x, None, 2.0, 4, 0.0
+    kernel(1, 4, args)
+    token = OBSERVER.set(seen.append)
+    for call in lambda: kernel(1, 4, args), kernel.bind(1, 4, args), lambda: kb.hardshrink(x):
+        call(), call()
+    OBSERVER.reset(token)
+    assert [each.args is args for each in seen] == [True] * 4 + [False] * 2
+    assert len(driver.launches) == 7
 
 
 def test_thresholds_do_not_share_a_launch(driver):

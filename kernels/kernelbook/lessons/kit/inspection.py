@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernelbook.runtime.compile import sass
-from kernelbook.runtime.launch.dispatch import RECEIVER, Launch
+from kernelbook.runtime.launch.observer import RECEIVER, Launch
 
 
 def launches(function: Callable[..., object], *args: Any) -> list[Launch]:

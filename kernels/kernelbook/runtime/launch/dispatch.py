@@ -1,33 +1,15 @@
 """`kb.launch`: one call for a kernel of CuPy, of Numba or of our own, with or without a GPU."""
 
 import sys
-from collections.abc import Callable, Sequence
-from contextvars import ContextVar
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from kernelbook.runtime.launch.arguments import Shape
 from kernelbook.runtime.launch.cupy_kernel import wrapped
 from kernelbook.runtime.launch.kernel import Kernel
+from kernelbook.runtime.launch.observer import RECEIVER, Launch
 from kernelbook.runtime.torch.modes import graph_break
 from kernelbook.runtime.torch.torch_private import may_use_launch_cache
-
-
-class Launch(NamedTuple):
-    """The arguments of one `kb.launch`."""
-
-    kernel: Any  # a Kernel, or what has the same methods
-    grid: Shape
-    block: Shape
-    args: Sequence[Any]
-    shared_mem: int
-
-    def bind(self) -> Callable[[], None]:
-        """The launch with its checks already made."""
-        return self.kernel.bind(self.grid, self.block, self.args, self.shared_mem)
-
-
-#: While this holds a function, `kb.launch` passes each launch to it and does not run the kernel.
-RECEIVER: ContextVar[Callable[[Launch], None] | None] = ContextVar("receiver", default=None)
 
 
 def launch(kernel: Any, grid: Shape, block: Shape, args: Sequence[Any], shared_mem: int = 0) -> None:

@@ -16,6 +16,7 @@ from kernelbook.runtime.launch.arguments import Shape
 from kernelbook.runtime.launch.cache_entries import KernelEntry
 from kernelbook.runtime.launch.launch_cache import LaunchCache, can_be_cached
 from kernelbook.runtime.launch.loading import LoadedKernel, load
+from kernelbook.runtime.launch.observer import OBSERVER, Launch
 from kernelbook.runtime.torch.modes import graph_break
 from kernelbook.runtime.torch.torch_private import may_use_launch_cache
 
@@ -56,7 +57,8 @@ class Kernel(Program):
         An array passes only its first element's address: its dtype is checked, and its strides are the
         kernel's business. Python numbers take the declared types. A struct is passed as a NumPy scalar.
         """
-        if may_use_launch_cache() and type(args) in (tuple, list) and type(shared_mem) is int:
+        cacheable = type(args) in (tuple, list) and type(shared_mem) is int
+        if cacheable and may_use_launch_cache() and not OBSERVER.get():
             blocks, threads = arguments.launch_shape(grid, block)
             for entry in self._cache.entries.get((len(args), shared_mem), ()):
                 if entry.launch(args, blocks + threads):
@@ -68,7 +70,9 @@ class Kernel(Program):
         """The launch with its checks already made, to be called many times."""
         shape, shared_mem = arguments.launch_shape(grid, block), arguments.shared_bytes(shared_mem)
         values, views = self._checked(args)
-        return functools.partial(graph_break(self.run), *shape, values, list(views.values()), shared_mem)
+        return functools.partial(
+            graph_break(self.run), *shape, values, list(views.values()), shared_mem, args=args
+        )
 
     def trace(
         self, grid: Shape, block: Shape, args: Sequence[Any], shared_mem: int = 0, arrays: Sequence[Any] = ()
@@ -91,17 +95,22 @@ class Kernel(Program):
         values: tuple[Any, ...],
         views: Sequence[View],
         shared_mem: int = 0,
+        *,
+        args: Sequence[Any] | None = None,
     ) -> None:
         """The library's unchecked launch, on the device and stream of `views[0]`.
 
         Each value is a Python int (a pointer or a `long long`), a NumPy number of the declared type, or a
         one-element NumPy array that holds a struct. `views` is all the memory that the kernel may touch.
+        `args`, for an observer, are the caller's arguments that the values were made from.
         """
         first = views[0]
         if first.device == HOST:
             _ = self.parameters  # compiles it, since what a card would refuse must not pass on a CPU
             emulator.run(self, *arguments.launch_shape(grid, block), values, views, shared_mem)
         else:
+            if observer := OBSERVER.get():
+                observer(Launch(self, grid, block, args, shared_mem))
             loaded = self.load(first.device)
             streams.queue(views, lambda stream: loaded.launch(grid, block, values, stream, shared_mem))
 
@@ -115,8 +124,8 @@ class Kernel(Program):
     def _check_and_launch(self, grid: Shape, block: Shape, args: Sequence[Any], shared_mem: int) -> None:
         shape, shared_mem = arguments.launch_shape(grid, block), arguments.shared_bytes(shared_mem)
         values, views = self._checked(args)
-        self.run(*shape, values, list(views.values()), shared_mem)
-        if self._can_cache_launches() and can_be_cached(list(views.values())):
+        self.run(*shape, values, list(views.values()), shared_mem, args=args)
+        if not OBSERVER.get() and self._can_cache_launches() and can_be_cached(list(views.values())):
             entry = KernelEntry(self, args, views, self.parameters, shared_mem)
             self._cache.insert((len(args), shared_mem), entry)
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelbook.runtime.arrays.views import View
+from kernelbook.runtime.launch.observer import OBSERVER, Launch
 
 Pointers = Sequence[int] | Mapping[int, int]
 
@@ -62,7 +63,7 @@ class PackedLaunch:
     """
 
     def __init__(self, spec: LaunchSpec, device: int) -> None:
-        loaded = spec.kernel.load(device)
+        self._kernel, loaded = spec.kernel, spec.kernel.load(device)
         self._driver_launch, self._function = loaded.launch_packed, loaded.handle
         self._blocks, self._threads, self._shared_bytes = spec.blocks, spec.threads, spec.shared_bytes
         self._buffer, self._addresses = pack_arguments(spec.values(defaultdict(int)))
@@ -84,19 +85,7 @@ class PackedLaunch:
             words[word] = pointers[array] + offset
         for place, position in self._scalars:
             place[0] = scalars[position]
-        self._driver_launch(
-            self._function,
-            self._blocks,
-            1,
-            1,
-            self._threads,
-            1,
-            1,
-            self._shared_bytes,
-            stream,
-            self._parameters,
-            0,
-        )
+        self._launch(self._blocks, self._threads, stream)
 
     def launch_resized(self, spec: LaunchSpec, stream: int) -> None:
         """Launch a spec that differs from the packed one only in its grid, its ints and its lists of ints."""
@@ -106,24 +95,20 @@ class PackedLaunch:
                 words[first] = value
             elif type(value) is list:
                 struct.pack_into(f"{len(value)}q", words, 8 * first, *value)
-        self._driver_launch(
-            self._function,
-            spec.blocks,
-            1,
-            1,
-            spec.threads,
-            1,
-            1,
-            self._shared_bytes,
-            stream,
-            self._parameters,
-            0,
-        )
+        self._launch(spec.blocks, spec.threads, stream)
 
     def launch_words(self, words: Sequence[int], grid_and_block: Sequence[int], stream: int) -> None:
         """Launch the kernel on any grid, given each of its arguments as one 64-bit word."""
         struct.pack_into(f"{len(words)}q", self._words, 0, *words)
         self._driver_launch(self._function, *grid_and_block, self._shared_bytes, stream, self._parameters, 0)
+
+    def _launch(self, blocks: int, threads: int, stream: int) -> None:
+        shared_bytes = self._shared_bytes
+        if observer := OBSERVER.get():
+            observer(Launch(self._kernel, blocks, threads, None, shared_bytes))
+        self._driver_launch(
+            self._function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, self._parameters, 0
+        )
 
 
 def scalar_arguments(dtype: np.dtype, *values: float) -> list[Scalar]:
