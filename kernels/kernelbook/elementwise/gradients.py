@@ -104,12 +104,12 @@ def gradient_of(function: Unary, schema: str, *defaults: Any) -> Callable[[Tenso
             return None
         views, dtype = (*inputs, inputs[0].empty()), inputs[0].dtype
         c_type, state = function.functor(dtype, *options, *defaults)
-        functor = geometry.Functor(function.source, f"GradientOf<{c_type}>", state, dtype)
-        spec = geometry.launch_spec(functor, views)
+        planner = geometry.ElementwisePlanner(function.source, f"GradientOf<{c_type}>", state, dtype)
+        spec = planner.launch_spec(views)
         with profiler_range(*views):
             spec.run(views)
         call = CheckedCall(views, allocates=True, specs=[spec], profiler_range=profiler_range)
-        cache.add(options, call, geometry.planner(functor))
+        cache.add(options, call, planner)
         return views[-1].array
 
     def decorate(formula: TensorFunction) -> TensorFunction:

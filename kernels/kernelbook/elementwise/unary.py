@@ -80,19 +80,20 @@ class Unary(ABC):
             if given.device == HOST:
                 self._run_on_cpu(given, result, option)
             else:
-                spec = self.launch_spec(given, result, option)
+                planner = self._planner(given.dtype, option)
+                spec = planner.launch_spec((given, result))
                 spec.run((given, result))
                 call = CheckedCall((given, result), out is None, [spec], self._profiler_range)
-                self._cache.add(option, call, geometry.planner(self._gpu_functor(given.dtype, option)))
+                self._cache.add(option, call, planner)
         return result.array
 
     def launch_spec(self, x: View, out: View, option: Any) -> LaunchSpec:
         """What a GPU runs for these checked arrays."""
-        return geometry.launch_spec(self._gpu_functor(x.dtype, option), (x, out))
+        return self._planner(x.dtype, option).launch_spec((x, out))
 
-    def _gpu_functor(self, dtype: np.dtype, option: Any) -> geometry.Functor:
+    def _planner(self, dtype: np.dtype, option: Any) -> geometry.ElementwisePlanner:
         c_type, state = self.functor(dtype, option)
-        return geometry.Functor(self.source, f"OfOne<{c_type}>", state, dtype)
+        return geometry.ElementwisePlanner(self.source, f"OfOne<{c_type}>", state, dtype)
 
     def on_block(self, x: np.ndarray, out: np.ndarray, option: Any) -> None:
         """What `on_host` does, by the compiled kernel if there is one."""

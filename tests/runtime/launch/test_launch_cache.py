@@ -110,7 +110,8 @@ def test_a_view_of_any_new_shape_and_strides_skips_the_checks(driver, library, g
         expected = kb.hardshrink(driver.read(view))
         assert same_bits(driver.read(kb.hardshrink(view, out=out)), expected)
     assert [each.cached for each in driver.launches] == [False] + [True] * 6
-    assert {each.name.split("<")[0] for each in driver.launches} >= {"map_rows", "map_narrow"}
+    other_kernel = "map_tiles" if given_out else "map_narrow"
+    assert {each.name.split("<")[0] for each in driver.launches} >= {"map_rows", other_kernel}
 
 
 def test_a_view_of_a_new_shape_meets_every_check(driver):

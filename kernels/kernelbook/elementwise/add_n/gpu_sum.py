@@ -28,10 +28,10 @@ def arrays(inputs: Sequence[Term], out: View) -> list[View]:
 
 
 def launch_spec(inputs: Sequence[Term], out: View, then: Activation | None) -> LaunchSpec:
-    functor = _functor(out.dtype, then)
+    chosen = _planner(out.dtype, then)
     if any(term.lookup for term in inputs):
-        return _sparse_launch(functor, inputs, out, None if then else _added_in_place(inputs, out))
-    return geometry.launch_spec(functor, arrays(inputs, out))
+        return _sparse_launch(chosen, inputs, out, None if then else _added_in_place(inputs, out))
+    return chosen.launch_spec(arrays(inputs, out))
 
 
 def planner(inputs: Sequence[Term], then: Activation | None) -> Planner | None:
@@ -41,12 +41,12 @@ def planner(inputs: Sequence[Term], then: Activation | None) -> Planner | None:
     """
     if any(term.lookup for term in inputs):
         return None
-    return geometry.planner(_functor(inputs[0].values.dtype, then))
+    return _planner(inputs[0].values.dtype, then)
 
 
-def _functor(dtype: np.dtype, then: Activation | None) -> geometry.Functor:
+def _planner(dtype: np.dtype, then: Activation | None) -> geometry.ElementwisePlanner:
     c_type, state = then.function.functor(dtype, then.option) if then else _NO_ACTIVATION
-    return geometry.Functor(SOURCE, f"Sum<{dtypes.C_NAMES[dtype]}, {c_type}>", state, dtype)
+    return geometry.ElementwisePlanner(SOURCE, f"Sum<{dtypes.C_NAMES[dtype]}, {c_type}>", state, dtype)
 
 
 def has_table_in_arguments(spec: LaunchSpec) -> bool:
@@ -87,7 +87,7 @@ def _added_in_place(inputs: Sequence[Term], out: View) -> int | None:
 
 
 def _sparse_launch(
-    functor: geometry.Functor, inputs: Sequence[Term], out: View, visited: int | None
+    chosen: geometry.ElementwisePlanner, inputs: Sequence[Term], out: View, visited: int | None
 ) -> LaunchSpec:
     """With `visited`, the threads go over only the stored rows of the term at that position."""
     views, lookups = arrays(inputs, out), iter(range(len(inputs), 2 * len(inputs)))
@@ -105,8 +105,7 @@ def _sparse_launch(
         row_axis = next(i for i, axis in enumerate(axes) if axis.strides[-1])
     if visited is not None:
         axes[row_axis] = axes[row_axis]._replace(extent=inputs[visited].values.shape[0])
-    return geometry.strided_launch(
-        functor,
+    walk = chosen.plan_walk(
         "sum_sparse",
         [Axis(extent, strides[:-1]) for extent, strides in axes],
         [each.pointer for each in views],
@@ -121,3 +120,4 @@ def _sparse_launch(
             term.lookup and term.values.strides[0] % geometry.PACK_BYTES for term in inputs
         ),
     )
+    return chosen.spec(walk)

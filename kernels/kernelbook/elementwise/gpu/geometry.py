@@ -10,14 +10,14 @@ import math
 import operator
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from kernelbook.runtime.arrays import operands
 from kernelbook.runtime.arrays.operands import Axis
 from kernelbook.runtime.arrays.views import CACHE_LINE_BYTES, View
-from kernelbook.runtime.launch.cache_entries import Planner, Strides
+from kernelbook.runtime.launch.cache_entries import Geometry, Strides
 from kernelbook.runtime.launch.kernel import instance
 from kernelbook.runtime.launch.launch_spec import LaunchSpec, Pointer
 
@@ -37,68 +37,132 @@ _LEAST_PACKS_TO_TILE = 2
 #: Rows shorter than this many packs would leave much of each row's last pack empty.
 _NARROW_ROW_PACKS = 3
 
-
-class Functor(NamedTuple):
-    """What a kernel of `map.cuh` computes, which is called `Op` there."""
-
-    source: Path  # the .cu file that defines it
-    c_type: str
-    state: Any  # its members, as a NumPy scalar
-    dtype: np.dtype  # of the arrays
+#: What a table holds for each array: its address, or a `Pointer` that stands for it.
+Addresses = Sequence[int | Pointer]
 
 
-class Split(NamedTuple):
-    """A contiguous array as single elements at its head, then packs, then single elements at its tail."""
+class ElementwisePlanner:
+    """Plans the launches of one functor on arrays of one dtype.
 
-    head: int
-    packs: int
-    threads: int
-    shifted: bool  # whether some input's packs straddle 16-byte boundaries
+    The launch cache calls `plan` for each array of a new shape, so its time is a part of a small call's.
 
+    Args:
+        source: The `.cu` file that defines the functor.
+        functor: The C++ type of what the kernels compute, which `map.cuh` calls their `Op`.
+        state: The functor's members, as an unsigned integer.
+        dtype: That of the arrays.
+    """
 
-def launch_spec(functor: Functor, views: Sequence[View]) -> LaunchSpec:
-    """The launch for checked, non-empty arrays: the inputs, and then the output."""
-    strides, pointers = [each.strides for each in views], [each.pointer for each in views]
-    return _plan(functor, views[0].shape, strides, pointers, by_position(views))
+    def __init__(self, source: Path, functor: str, state: np.unsignedinteger, dtype: np.dtype) -> None:
+        self._state, self._itemsize = state, dtype.itemsize
+        self._state_word = int.from_bytes(state.tobytes().ljust(8, b"\0"), "little", signed=True)
+        self._kernel = functools.cache(lambda name, *rest: instance(source, name, dtype, functor, *rest))
+
+    def launch_spec(self, views: Sequence[View]) -> LaunchSpec:
+        """The launch for checked, non-empty arrays: the inputs, and then the output."""
+        strides, pointers = [each.strides for each in views], [each.pointer for each in views]
+        return self.spec(self._plan_strides(views[0].shape, strides, pointers, by_position(views)))
+
+    def plan(
+        self, shape: tuple[int, ...], strides: Sequence[Strides] | None, pointers: Sequence[int]
+    ) -> Geometry | None:
+        """See `cache_entries.Planner`."""
+        if strides is None:
+            geometry = self._plan_contiguous(math.prod(shape), pointers, pointers)
+        else:
+            geometry = self._plan_strides(shape, strides, pointers, pointers)
+        return None if "InMemory" in geometry[0].name else geometry
+
+    def spec(self, geometry: Geometry) -> LaunchSpec:
+        kernel, grid, threads, words = geometry
+        sizes = ("count", "y", "head", "packs", "n") if kernel.name.startswith("map_packed") else ("count",)
+        table, values = words[: -len(sizes) - 1], words[-len(sizes) - 1 : -1]
+        arguments = {"table": table, **dict(zip(sizes, values, strict=True)), "op": self._state}
+        return LaunchSpec(kernel, grid, threads, arguments)
+
+    def _plan_strides(
+        self,
+        shape: tuple[int, ...],
+        strides: Sequence[Strides],
+        pointers: Sequence[int],
+        addresses: Addresses,
+    ) -> Geometry:
+        itemsize = self._itemsize
+        axes = operands.merge_axes(shape, (strides[-1], *strides[:-1]), itemsize)
+        if len(axes) > MAX_AXES:
+            raise ValueError(
+                f"the arrays have {len(axes)} unmergeable axes, over {MAX_AXES}: pass contiguous copies"
+            )
+        if is_dense(axes, itemsize):
+            return self._plan_contiguous(axes[0].extent, pointers, addresses)
+        kernel, axes = _strided_kernel(axes, itemsize)
+        return self.plan_walk(kernel, axes, pointers, addresses)
+
+    def _plan_contiguous(self, size: int, pointers: Sequence[int], addresses: Addresses) -> Geometry:
+        head, packs, threads, shifted = split(size, self._itemsize, pointers[-1], pointers)
+        *words, y = addresses
+        count = len(words)
+        kernel = self._kernel("map_packed", _pad_table(words), shifted)
+        words += count, y, head, packs, size, self._state_word
+        return kernel, -(-threads // THREADS), THREADS, words
+
+    def plan_walk(
+        self,
+        kernel: str,
+        axes: Sequence[Axis],
+        pointers: Sequence[int],
+        addresses: Addresses,
+        *,
+        template_arguments: Sequence[Any] = (),
+        extra_words: Addresses = (),
+        rows_stay_aligned: bool = True,
+    ) -> Geometry:
+        """Plan a kernel that takes the table of `walk.cuh`.
+
+        Args:
+            kernel: The name of its template.
+            axes: Each has the output's stride first, and then those of the inputs.
+            pointers: The addresses of the call's arrays, with the inputs first and the output last.
+            addresses: What the table holds for each of those.
+            template_arguments: Any that follow the ones which all these kernels take.
+            extra_words: Words that follow the table's lines.
+            rows_stay_aligned: False if the kernel adds offsets of its own that are not whole packs.
+        """
+        itemsize, tiled = self._itemsize, kernel == "map_tiles"
+        width = PACK_BYTES // itemsize
+        extents, strides_by_axis = zip(*axes)  # noqa: B905 - `strict` would double its time
+        out_strides, *input_strides = zip(*strides_by_axis)  # noqa: B905
+        out_in_packs = rows_stay_aligned and _has_rows_of_packs(
+            pointers[-1], out_strides, extents, itemsize, tiled
+        )
+        # `steps` is how many threads, or for tiles how many blocks, there are along each axis.
+        if tiled:
+            side = _PACKS_A_TILE_SIDE * width
+            steps = blocks(extents[0], side), blocks(extents[1], side), *extents[2:]
+            grid, threads = math.prod(steps), _PACKS_A_TILE_SIDE * side
+        elif kernel == "map_narrow":
+            steps, grid, threads = extents, blocks(math.prod(extents), width * THREADS), THREADS
+        else:
+            # Packs line up with the output's memory, so a row may begin inside one and need one more.
+            overhang = width - 1 if extents[0] > width and not out_in_packs else 0
+            steps = blocks(extents[0] + overhang, width), *extents[1:]
+            grid, threads = blocks(math.prod(steps)), THREADS
+        words: list[Any] = [extents[0], *steps, extents[1] if tiled else math.prod(extents)]
+        for each in steps:  # the reciprocal (2^64 - 1) / each, as a signed word
+            words.append(_ALL_ONES // each if each > 1 else -1)
+        words += addresses[-1], *out_strides
+        all_in_packs = out_in_packs
+        for i, strides in enumerate(input_strides):
+            words += addresses[i], *strides
+            all_in_packs = all_in_packs and _has_rows_of_packs(pointers[i], strides, extents, itemsize, tiled)
+        words += extra_words
+        chosen = self._kernel(kernel, _pad_table(words), len(axes), all_in_packs, *template_arguments)
+        words += len(input_strides), self._state_word
+        return chosen, grid, threads, words
 
 
 def by_position(views: Sequence[View]) -> list[Pointer]:
     return [Pointer(i) for i in range(len(views))]
-
-
-def planner(functor: Functor) -> Planner:
-    """`launch_spec` as the launch cache calls it, for arrays of a shape that it has not seen."""
-    return functools.partial(_plan_with_addresses, functor)
-
-
-def _plan_with_addresses(
-    functor: Functor, shape: tuple[int, ...], strides: Sequence[Strides] | None, pointers: Sequence[int]
-) -> LaunchSpec | None:
-    if strides is None:
-        spec = _contiguous_launch(functor, math.prod(shape), pointers, pointers)
-    else:
-        spec = _plan(functor, shape, strides, pointers, pointers)
-    return spec if len(spec.arguments["table"]) <= CAPACITIES[-1] else None
-
-
-def _plan(
-    functor: Functor,
-    shape: tuple[int, ...],
-    strides: Sequence[Strides],
-    pointers: Sequence[int],
-    addresses: Sequence[int | Pointer],
-) -> LaunchSpec:
-    """`pointers` decide the alignment, and `addresses` are what the spec holds for the same arrays."""
-    itemsize = functor.dtype.itemsize
-    axes = operands.merge_axes(shape, (strides[-1], *strides[:-1]), itemsize)
-    if len(axes) > MAX_AXES:
-        raise ValueError(
-            f"the arrays have {len(axes)} unmergeable axes, over {MAX_AXES}: pass contiguous copies"
-        )
-    if is_dense(axes, itemsize):
-        return _contiguous_launch(functor, axes[0].extent, pointers, addresses)
-    kernel, axes = _strided_kernel(axes, itemsize)
-    return strided_launch(functor, kernel, axes, pointers, addresses)
 
 
 def is_dense(axes: Sequence[Axis], itemsize: int) -> bool:
@@ -106,31 +170,17 @@ def is_dense(axes: Sequence[Axis], itemsize: int) -> bool:
     return len(axes) == 1 and set(axes[0].strides) == {itemsize}
 
 
-def _contiguous_launch(
-    functor: Functor, size: int, pointers: Sequence[int], addresses: Sequence[int | Pointer]
-) -> LaunchSpec:
-    source, c_type, state, dtype = functor
-    head, packs, threads, shifted = split(size, dtype.itemsize, pointers[-1], pointers)
-    *inputs, y = addresses
-    table, table_type = _padded(inputs)
-    arguments = {
-        "table": table,
-        "count": len(inputs),
-        "y": y,
-        "head": head,
-        "packs": packs,
-        "n": size,
-        "op": state,
-    }
-    kernel = instance(source, "map_packed", dtype, c_type, table_type, shifted)
-    return LaunchSpec(kernel, -(-threads // THREADS), THREADS, arguments)
+def split(
+    count: int, itemsize: int, out_pointer: int, input_pointers: Sequence[int]
+) -> tuple[int, int, int, bool]:
+    """Cut contiguous arrays into single elements at the head, then packs, then single elements at the tail.
 
+    The packs start on a cache line of the output, so that each warp stores whole lines. An input is shifted
+    if its packs then straddle 16-byte boundaries. It is read in aligned packs that reach up to 15 bytes to
+    either side, so the packs keep that far from both ends of the array.
 
-def split(count: int, itemsize: int, out_pointer: int, input_pointers: Sequence[int]) -> Split:
-    """Start the packs on a cache line of the output, so that each warp stores whole lines.
-
-    A shifted input is read in aligned packs that reach up to 15 bytes to either side, so the packs
-    then keep that far from both ends of the array.
+    Returns:
+        The elements in the head, the packs, the threads for all three parts, and whether an input is shifted.
     """
     margin = 0
     for pointer in input_pointers:  # a generator would double the time
@@ -139,7 +189,7 @@ def split(count: int, itemsize: int, out_pointer: int, input_pointers: Sequence[
     head_bytes = margin + -(out_pointer + margin) % CACHE_LINE_BYTES
     packs = max(count * itemsize - head_bytes - margin, 0) // PACK_BYTES
     threads = count - packs * (PACK_BYTES // itemsize - 1)
-    return Split(head_bytes // itemsize, packs, threads, margin > 0)
+    return head_bytes // itemsize, packs, threads, margin > 0
 
 
 def _strided_kernel(axes: list[Axis], itemsize: int) -> tuple[str, list[Axis]]:
@@ -161,60 +211,6 @@ def _strided_kernel(axes: list[Axis], itemsize: int) -> tuple[str, list[Axis]]:
     return "map_rows", axes
 
 
-def strided_launch(
-    functor: Functor,
-    kernel: str,
-    axes: Sequence[Axis],
-    pointers: Sequence[int],
-    addresses: Sequence[int | Pointer],
-    *,
-    template_arguments: Sequence[Any] = (),
-    extra_words: Sequence[int | Pointer] = (),
-    rows_stay_aligned: bool = True,
-) -> LaunchSpec:
-    """The launch of a kernel that takes the table of `walk.cuh`.
-
-    Args:
-        functor: What it computes.
-        kernel: The name of its template.
-        axes: Each has the output's stride first, and then those of the inputs.
-        pointers: The addresses of the call's arrays, with the inputs first and the output last.
-        addresses: What the table holds for each of those.
-        template_arguments: Any that follow the ones which all these kernels take.
-        extra_words: Words that follow the table's lines.
-        rows_stay_aligned: False if the kernel adds offsets of its own that are not whole packs.
-    """
-    source, c_type, state, dtype = functor
-    itemsize, tiled = dtype.itemsize, kernel == "map_tiles"
-    width = PACK_BYTES // itemsize
-    extents, strides_by_axis = zip(*axes, strict=True)
-    array_lines: list[int | Pointer] = []
-    whole_packs = rows_stay_aligned
-    for array, strides in enumerate(zip(*strides_by_axis, strict=True), -1):
-        array_lines += addresses[array], *strides
-        whole_packs = whole_packs and _has_rows_of_packs(pointers[array], strides, extents, itemsize, tiled)
-        if array < 0:
-            output_in_packs = whole_packs
-    # `steps` is how many threads, or for tiles how many blocks, there are along each axis.
-    if tiled:
-        side = _PACKS_A_TILE_SIDE * width
-        steps = blocks(extents[0], side), blocks(extents[1], side), *extents[2:]
-        grid, threads = math.prod(steps), _PACKS_A_TILE_SIDE * side
-    elif kernel == "map_narrow":
-        steps, grid, threads = extents, blocks(math.prod(extents), width * THREADS), THREADS
-    else:
-        # Packs line up with the output's memory, so a row may begin inside one and need one more.
-        overhang = width - 1 if extents[0] > width and not output_in_packs else 0
-        steps = blocks(extents[0] + overhang, width), *extents[1:]
-        grid, threads = blocks(math.prod(steps)), THREADS
-    words: list[int | Pointer] = [extents[0], *steps, extents[1] if tiled else math.prod(extents)]
-    for each in steps:  # the reciprocal (2^64 - 1) / each, as a signed word
-        words.append(_ALL_ONES // each if each > 1 else -1)
-    table, table_type = _padded([*words, *array_lines, *extra_words])
-    chosen = instance(source, kernel, dtype, c_type, table_type, len(axes), whole_packs, *template_arguments)
-    return LaunchSpec(chosen, grid, threads, {"table": table, "count": len(axes[0].strides) - 1, "op": state})
-
-
 def _has_rows_of_packs(
     pointer: int, strides: Strides, extents: Sequence[int], itemsize: int, tiled: bool
 ) -> bool:
@@ -226,12 +222,16 @@ def _has_rows_of_packs(
     return row_starts % PACK_BYTES == 0
 
 
-def _padded(words: list[Any]) -> tuple[list[Any], str]:
-    """The table at the next of the `CAPACITIES`, and its C++ type. A longer one has to go through memory."""
+def _pad_table(words: list[Any]) -> str:
+    """Pad the table to the next of the `CAPACITIES`, and give its C++ type.
+
+    A longer one goes through memory.
+    """
     for capacity, table_type in _TABLE_TYPES:
         if len(words) <= capacity:
-            return words + [0] * (capacity - len(words)), table_type
-    return words, "InMemory"
+            words += [0] * (capacity - len(words))
+            return table_type
+    return "InMemory"
 
 
 def blocks(threads: int, per_block: int = THREADS) -> int:

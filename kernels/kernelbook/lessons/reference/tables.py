@@ -4,17 +4,16 @@ import inspect
 import itertools
 import pkgutil
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import scipy.sparse
 
-from kernelbook.checks import inspection
-from kernelbook.checks.inputs import cases, shaped, signature
 from kernelbook.lessons.kit import cells
 from kernelbook.lessons.spmv_plans import experiments as plans
 from kernelbook.lessons.spmv_tuner import board
 from kernelbook.lessons.spmv_tuner import experiments as spmv
+from kernelbook.lessons.your_kernel.tables import audit_sizes
 from kernelbook.measure import timer
 from kernelbook.runtime import emulator
 from kernelbook.runtime.disk_cache import write_atomically
@@ -94,22 +93,6 @@ def emulator_limits() -> Table:
     yield "arrays", f"{emulator.MAX_BYTES >> 20} MiB"
     yield "shared memory for a block", f"{emulator.MAX_SHARED_BYTES >> 10} KiB"
     yield "time", f"{emulator.TIMEOUT_SECONDS} s"
-
-
-def audit_sizes() -> Table:
-    def listed(sizes: Iterable[int]) -> str:
-        return "; ".join(f"{size:,}" for size in sizes)
-
-    yield "size", "values"
-    yield "tails", listed(cases.LENGTHS)
-    yield "waves, in elements", listed(cases.WAVES)
-    yield "widths", listed(shaped.WIDTHS + shaped.VOCABULARIES)
-    yield "widths of the extreme rows", listed(shaped.PATTERN_WIDTHS)
-    yield "numbers of rows", listed(shaped.HEIGHTS)
-    yield "waves, in rows", listed(shaped.WAVES)
-    yield "the most elements that `sizes` may ask of an array", f"{signature.MOST_ELEMENTS:,}"
-    yield "the most elements that are timed", f"{inspection.TIMED_ELEMENTS:,}"
-    yield "the longest that one input may take without a GPU", f"{inspection.SLOWEST_SECONDS} s"
 
 
 _TABLES: tuple[Callable[..., Table], ...] = (

@@ -104,15 +104,21 @@ def merge_axes(shape: tuple[int, ...], strides: Sequence[tuple[int, ...]], items
 
     Arrays that are dense in the same order, such as two transposes, come out as a single axis.
     """
-    by_stride = zip(map(abs, strides[0]), range(len(shape)), shape, zip(*strides, strict=True), strict=True)
+    # The launch cache calls this for each view of a new shape, and `strict` would double each zip's time.
+    by_stride = sorted(zip(map(abs, strides[0]), range(len(shape)), shape, zip(*strides)))  # noqa: B905
     merged: list[Axis] = []
-    continuation = None  # the strides of an axis that would carry on where the last one ends
-    for _, _, extent, steps in sorted(by_stride):
+    inner_extent, inner_steps = 0, strides[0]
+    for _, _, extent, steps in by_stride:
         if extent == 1:
             continue
-        if steps == continuation:
-            inner = merged.pop()
-            extent, steps = inner.extent * extent, inner.strides
+        # Two axes merge if, in every array, the outer one carries on where the inner one ends.
+        if (
+            merged
+            and steps[-1] == inner_extent * inner_steps[-1]
+            and steps == tuple(map(inner_extent.__mul__, inner_steps))
+        ):
+            del merged[-1]
+            extent, steps = inner_extent * extent, inner_steps
         merged.append(Axis(extent, steps))
-        continuation = tuple(map(extent.__mul__, steps))
+        inner_extent, inner_steps = extent, steps
     return merged or [Axis(1, (itemsize,) * len(strides))]

@@ -177,7 +177,8 @@ class _Torch(Library):
         if dtype is None:
             raise TypeError(f"{name} has dtype {array.dtype}, which NumPy cannot describe: convert it")
         itemsize, shape, steps, pointer = dtype.itemsize, tuple(array.shape), array.stride(), array.data_ptr()
-        if 0 not in shape and not (pointer and storage_holds(array)):
+        needed = (array.storage_offset() + elements_spanned(array)) * itemsize
+        if 0 not in shape and not (pointer and needed <= array.untyped_storage().nbytes()):
             raise ValueError(
                 f"the storage of {name} has been freed, or is too small for its shape, as FSDP leaves a "
                 "parameter between uses: pass a tensor that holds its values"
@@ -208,14 +209,10 @@ class _Torch(Library):
 NUMPY, CUPY, NUMBA, TORCH = _NumPy(), _CuPy(), _Numba(), _Torch()
 
 
-def storage_holds(tensor: Any) -> bool:
-    """Whether a tensor's storage holds all of its elements. torch lets a storage shrink under its tensors."""
-    if tensor.is_contiguous():
-        elements = tensor.numel()
-    else:  # torch has no negative strides, so the last element is the furthest
-        steps = tensor.stride()
-        elements = 1 + sum(map(operator.mul, tensor.shape, steps)) - sum(steps)
-    return (tensor.storage_offset() + elements) * tensor.itemsize <= tensor.untyped_storage().nbytes()
+def elements_spanned(tensor: Any) -> int:
+    """How much of its storage a non-empty tensor spans. torch has no negative strides, so this is quick."""
+    steps = tensor.stride()
+    return 1 + sum(map(operator.mul, tensor.shape, steps)) - sum(steps)
 
 
 def byte_range(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:

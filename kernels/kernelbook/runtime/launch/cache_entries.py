@@ -4,8 +4,8 @@
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 from kernelbook.runtime import gpu, profiler_hook
 from kernelbook.runtime.arrays import operands
@@ -17,10 +17,24 @@ from kernelbook.runtime.launch.launch_spec import LaunchSpec, PackedLaunch
 from kernelbook.runtime.launch.lifetimes import KeepAlive, keep_if_captured
 
 Strides = tuple[int, ...]
-#: Chooses the launch for valid arrays of one shape, from that shape and each array's strides in bytes and
-#: address. The output is last. The strides are None if all are contiguous. Its spec holds the addresses as
-#: plain ints. It returns None if one launch will not do.
-Planner = Callable[[tuple[int, ...], Sequence[Strides] | None, Sequence[int]], LaunchSpec | None]
+#: A kernel, its blocks, the threads in a block, and all its arguments as 64-bit words. It is a plain tuple,
+#: since a named one takes several times as long to make.
+Geometry = tuple[Any, int, int, list[Any]]
+
+
+class Planner(Protocol):
+    """Chooses an elementwise function's launch for arrays that are known to be valid."""
+
+    def plan(
+        self, shape: tuple[int, ...], strides: Sequence[Strides] | None, pointers: Sequence[int]
+    ) -> Geometry | None:
+        """The output comes last.
+
+        `strides` is None if all are contiguous. Gives None if one launch won't do.
+        """
+
+    def spec(self, geometry: Geometry) -> LaunchSpec:
+        """The same launch, with its words grouped into the kernel's arguments."""
 
 
 class CheckedCall(NamedTuple):
@@ -117,8 +131,9 @@ class AnyShapeEntry:
         pairs = zip(self._guards, call.views, strict=True)
         return all(guard.address(each.array) is not None for guard, each in pairs)
 
-    def launch(self, inputs: Sequence[Any], out: Any) -> Any:
-        shape, itemsize, guards = inputs[0].shape, self._itemsize, self._guards
+    def launch(self, inputs: Sequence[Any], out: Any, shape: tuple[int, ...]) -> Any:
+        """`shape` is the first input's."""
+        itemsize, guards = self._itemsize, self._guards
         pointers: list[int] = []
         strides: list[Any] = []
         for array in inputs if out is None else (*inputs, out):
@@ -132,45 +147,42 @@ class AnyShapeEntry:
             return None
         guard, allocates = guards[-1], out is None
         if allocates:
-            out, target = guard.allocate_like(inputs[0])
+            out, target = guard.allocate_like(inputs[0], strides[0] is None)
             pointers.append(target)
             strides.append(strides[0] and guard.strides(out))
         if any(strides):
-            dense = contiguous_strides(shape, itemsize)
-            strides = [each or dense for each in strides]
-            if not self._strided_call_is_valid(shape, strides, pointers, allocates):
+            for i, each in enumerate(strides):
+                if each is None:
+                    strides[i] = contiguous_strides(shape, itemsize)
+                elif math.gcd(*each) % itemsize:  # its elements are not aligned
+                    return None
+            if not (allocates or self._can_write(shape, strides, pointers)):
                 return None
-            spec = self._planner(shape, strides, pointers)
+            geometry = self._planner.plan(shape, strides, pointers)
         else:
             if not allocates:
                 target, nbytes = pointers[-1], math.prod(shape) * itemsize
                 for pointer in pointers:
                     if 0 < abs(target - pointer) < nbytes:
                         return None
-            spec = self._planner(shape, None, pointers)
-        if spec is None:
+            geometry = self._planner.plan(shape, None, pointers)
+        if geometry is None:
             return None
-        if (packed := self._launches.get(spec.kernel)) is None:
-            packed = self._launches[spec.kernel] = PackedLaunch(spec, self._device)
+        kernel, blocks, threads, words = geometry
+        if (packed := self._launches.get(kernel)) is None:
+            packed = self._launches[kernel] = PackedLaunch(self._planner.spec(geometry), self._device)
         if not allocates:
             guard.mark_written(out)
         if profiler_hook.is_profiling():
             with self._profiler_range(*inputs, out):
-                packed.launch_resized(spec, guard.stream())
+                packed.launch_words(words, (blocks, 1, 1, threads, 1, 1), guard.stream())
         else:
-            packed.launch_resized(spec, guard.stream())
+            packed.launch_words(words, (blocks, 1, 1, threads, 1, 1), guard.stream())
         return out
 
-    def _strided_call_is_valid(
-        self, shape: tuple[int, ...], strides: Sequence[Strides], pointers: Sequence[int], allocates: bool
-    ) -> bool:
-        """Whether the elements are aligned, and the output is clear of each input or else is that input."""
+    def _can_write(self, shape: tuple[int, ...], strides: Sequence[Strides], pointers: Sequence[int]) -> bool:
+        """Whether the output, which is the last array, lies clear of each input or else is that input."""
         itemsize = self._itemsize
-        for each in strides:
-            if math.gcd(itemsize, *each) != itemsize:
-                return False
-        if allocates:
-            return True
         if operands.overlaps_itself(shape, strides[-1], itemsize):
             return False
         target, (target_low, target_high) = pointers[-1], byte_range(shape, strides[-1], itemsize)

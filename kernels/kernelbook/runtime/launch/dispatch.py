@@ -38,7 +38,9 @@ def launch(kernel: Any, grid: Shape, block: Shape, args: Sequence[Any], shared_m
     if not isinstance(args, tuple | list):
         raise TypeError(f"args is a {type(args).__name__}: pass a tuple, such as (x,)")
     # torch.compile must not trace into a compiler. Other calls save the microsecond that a graph break costs.
-    (_dispatch if may_use_launch_cache() else _dispatch_outside_graph)(kernel, grid, block, args, shared_mem)
+    if not may_use_launch_cache():
+        return _dispatch_outside_graph(kernel, grid, block, args, shared_mem)
+    return _dispatch(kernel, grid, block, args, shared_mem)
 
 
 def _dispatch(kernel: Any, grid: Shape, block: Shape, args: Sequence[Any], shared_mem: int) -> None:

@@ -4,12 +4,21 @@ A guard is made from that example and does not keep it alive. It also knows its 
 allocate such an array and to find the current stream.
 """
 
+import functools
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from kernelbook.runtime.arrays.views import CACHE_LINE_BYTES, CUPY, NUMBA, TORCH, Library, View, storage_holds
+from kernelbook.runtime.arrays.views import (
+    CACHE_LINE_BYTES,
+    CUPY,
+    NUMBA,
+    TORCH,
+    Library,
+    View,
+    elements_spanned,
+)
 from kernelbook.runtime.torch import torch_private
 
 
@@ -19,6 +28,9 @@ class Guard(ABC):
     With `same_layout` they must also have its shape, its strides and its offset within a cache line, since
     the choice of kernel depends on those.
     """
+
+    #: Gives the stream on which work on an accepted array belongs.
+    stream: Callable[[], int]
 
     def __init__(self, example: View, same_layout: bool) -> None:
         self._type, self._dtype, self._device = type(example.array), example.array.dtype, example.device
@@ -38,12 +50,8 @@ class Guard(ABC):
         """A new array with the example's layout, and its address. `sibling` is another array of the call."""
 
     @abstractmethod
-    def allocate_like(self, array: Any) -> tuple[Any, int]:
+    def allocate_like(self, array: Any, contiguous: bool) -> tuple[Any, int]:
         """What `empty_like` gives for an accepted array, and its address."""
-
-    @abstractmethod
-    def stream(self) -> int:
-        """The stream on which work on an accepted array belongs."""
 
     def mark_written(self, array: Any) -> None:  # noqa: B027 - only torch counts writes
         """Tell the array's library that a kernel overwrites it."""
@@ -61,37 +69,38 @@ class _TensorGuard(Guard):
         self._requires_grad, self._element_strides = example.array.requires_grad, example.array.stride()
         self._span_bytes = example.span[1] - example.pointer
         self._empty_strided, self._count_writes = torch_private.allocator(), torch_private.write_counter()
-        self._current_stream = TORCH.current_stream
+        self._in_bytes = self._itemsize.__mul__
+        self.stream = functools.partial(TORCH.current_stream, self._device)
 
     def address(self, array: Any) -> int | None:
         if type(array) is not self._type or array.is_nested or not self._matches(array):
             return None
         if self._requires_grad and self._torch.is_grad_enabled():
             return None  # autograd has to see this call
-        # torch lets a storage shrink under its tensors, so each call has to look.
+        pointer = array.data_ptr()
         if self._same_layout:
-            available = array.untyped_storage().nbytes() - array.storage_offset() * self._itemsize
-            pointer = array.data_ptr()
-            aligned_alike = pointer % CACHE_LINE_BYTES == self.line_offset
-            return pointer if aligned_alike and self._span_bytes <= available else None
-        return array.data_ptr() if storage_holds(array) else None
+            if pointer % CACHE_LINE_BYTES != self.line_offset:
+                return None
+            needed = self._span_bytes
+        else:
+            needed = array.nbytes if array.is_contiguous() else elements_spanned(array) * self._itemsize
+        if needed + array.storage_offset() * self._itemsize > array.untyped_storage().nbytes():
+            return None  # torch lets a storage shrink under its tensors, so each call has to look
+        return pointer
 
     def strides(self, array: Any) -> tuple[int, ...] | None:
-        return None if array.is_contiguous() else tuple(map(self._itemsize.__mul__, array.stride()))
+        return None if array.is_contiguous() else tuple(map(self._in_bytes, array.stride()))
 
     def allocate(self, sibling: Any) -> tuple[Any, int]:
         new = self._empty_strided(self._shape, self._element_strides, self._dtype)
         return new, new.data_ptr()
 
-    def allocate_like(self, array: Any) -> tuple[Any, int]:
-        if array.is_contiguous():
+    def allocate_like(self, array: Any, contiguous: bool) -> tuple[Any, int]:
+        if contiguous:
             new = self._empty_strided(tuple(array.shape), array.stride(), self._dtype)
         else:
             new = self._torch.empty_like(array)
         return new, new.data_ptr()
-
-    def stream(self) -> int:
-        return self._current_stream(self._device)
 
     def mark_written(self, array: Any) -> None:
         self._count_writes((array,))
@@ -101,7 +110,8 @@ class _CuPyGuard(Guard):
     def __init__(self, example: View, same_layout: bool) -> None:
         super().__init__(example, same_layout)
         self._cupy, self._contiguous, self._size = sys.modules["cupy"], example.contiguous, example.size
-        self._current_stream = self._cupy.cuda.get_current_stream
+        current_stream, device = self._cupy.cuda.get_current_stream, self._device
+        self.stream = lambda: current_stream(device).ptr
 
     def address(self, array: Any) -> int | None:
         if type(array) is not self._type or array.dtype != self._dtype:
@@ -129,13 +139,10 @@ class _CuPyGuard(Guard):
             new = self._cupy.ndarray(self._shape, self._dtype, memory, self._strides)
         return new, new.data.ptr
 
-    def allocate_like(self, array: Any) -> tuple[Any, int]:
+    def allocate_like(self, array: Any, contiguous: bool) -> tuple[Any, int]:
         cupy = self._cupy
-        new = cupy.empty(array.shape, self._dtype) if array.flags.c_contiguous else cupy.empty_like(array)
+        new = cupy.empty(array.shape, self._dtype) if contiguous else cupy.empty_like(array)
         return new, new.data.ptr
-
-    def stream(self) -> int:
-        return self._current_stream(self._device).ptr
 
 
 class _NumbaGuard(Guard):
@@ -143,13 +150,14 @@ class _NumbaGuard(Guard):
 
     def __init__(self, example: View, same_layout: bool) -> None:
         super().__init__(example, same_layout)
-        self._stream = example.stream()
+        handle = example.stream()
+        self.stream = lambda: handle
 
     def address(self, array: Any) -> int | None:
         if type(array) is not self._type:
             return None
         seen = NUMBA.describe(array, "")
-        if (seen.dtype, seen.device, seen.stream()) != (self._dtype, self._device, self._stream):
+        if (seen.dtype, seen.device, seen.stream()) != (self._dtype, self._device, self.stream()):
             return None
         layout = seen.shape, seen.strides, seen.pointer % CACHE_LINE_BYTES
         if self._same_layout and layout != (self._shape, self._strides, self.line_offset):
@@ -163,12 +171,9 @@ class _NumbaGuard(Guard):
         new = NUMBA.describe(sibling, "").empty(self._shape)
         return new.array, new.pointer
 
-    def allocate_like(self, array: Any) -> tuple[Any, int]:
+    def allocate_like(self, array: Any, contiguous: bool) -> tuple[Any, int]:
         new = NUMBA.describe(array, "").empty()
         return new.array, new.pointer
-
-    def stream(self) -> int:
-        return self._stream
 
 
 _GUARDS: dict[Library, Callable[[View, bool], Guard]] = {

@@ -53,7 +53,7 @@ class LaunchCache(threading.local):
         misses[key] = count = misses.get(key, 0) + 1
         if count % _CALLS_TO_EARN_AN_ENTRY:
             for entry in self.entries.get(key[:3], ()):
-                if (result := entry.launch(inputs, out)) is not None:
+                if (result := entry.launch(inputs, out, key[3])) is not None:
                     return result
         return None
 

@@ -4,6 +4,7 @@ A `LaunchSpec` names its arrays by position, and not by address. A `PackedLaunch
 have been copied into the buffer that the driver reads, which costs as much as the launch and is done once.
 """
 
+import functools
 import struct
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -64,14 +65,18 @@ class PackedLaunch:
 
     def __init__(self, spec: LaunchSpec, device: int) -> None:
         self._kernel, loaded = spec.kernel, spec.kernel.load(device)
-        self._driver_launch, self._function = loaded.launch_packed, loaded.handle
+        self._launch = functools.partial(loaded.launch_packed, loaded.handle)
+        self._launch_as_specified = functools.partial(
+            self._launch, spec.blocks, 1, 1, spec.threads, 1, 1, spec.shared_bytes
+        )
         self._blocks, self._threads, self._shared_bytes = spec.blocks, spec.threads, spec.shared_bytes
         self._buffer, self._addresses = pack_arguments(spec.values(defaultdict(int)))
         self._words, self._parameters = self._buffer.data, self._addresses.ctypes.data
-        self._first_words: list[int] = ((self._addresses - self._buffer.ctypes.data) // 8).tolist()
+        self._pack_words = struct.Struct(f"{self._buffer.size}q").pack_into
+        first_words = ((self._addresses - self._buffer.ctypes.data) // 8).tolist()
         self._pointers: list[tuple[int, int, int]] = []  # a word of the buffer, its array and its offset
         self._scalars: list[tuple[Any, int]] = []  # a float of the buffer, and its position among the call's
-        for first, value in zip(self._first_words, spec.arguments.values(), strict=True):
+        for first, value in zip(first_words, spec.arguments.values(), strict=True):
             if type(value) is Scalar:
                 self._scalars.append((self._buffer[first:].view(value.value.dtype).data, value.position))
             for word, item in enumerate(value if type(value) is list else [value], first):
@@ -85,30 +90,16 @@ class PackedLaunch:
             words[word] = pointers[array] + offset
         for place, position in self._scalars:
             place[0] = scalars[position]
-        self._launch(self._blocks, self._threads, stream)
-
-    def launch_resized(self, spec: LaunchSpec, stream: int) -> None:
-        """Launch a spec that differs from the packed one only in its grid, its ints and its lists of ints."""
-        words = self._words
-        for first, value in zip(self._first_words, spec.arguments.values(), strict=False):
-            if type(value) is int:
-                words[first] = value
-            elif type(value) is list:
-                struct.pack_into(f"{len(value)}q", words, 8 * first, *value)
-        self._launch(spec.blocks, spec.threads, stream)
+        if observer := OBSERVER.get():
+            observer(Launch(self._kernel, self._blocks, self._threads, None, self._shared_bytes))
+        self._launch_as_specified(stream, self._parameters, 0)
 
     def launch_words(self, words: Sequence[int], grid_and_block: Sequence[int], stream: int) -> None:
-        """Launch the kernel on any grid, given each of its arguments as one 64-bit word."""
-        struct.pack_into(f"{len(words)}q", self._words, 0, *words)
-        self._driver_launch(self._function, *grid_and_block, self._shared_bytes, stream, self._parameters, 0)
-
-    def _launch(self, blocks: int, threads: int, stream: int) -> None:
-        shared_bytes = self._shared_bytes
+        """Launch the spec's kernel on another grid, with these words in place of all its arguments."""
+        self._pack_words(self._words, 0, *words)
         if observer := OBSERVER.get():
-            observer(Launch(self._kernel, blocks, threads, None, shared_bytes))
-        self._driver_launch(
-            self._function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, self._parameters, 0
-        )
+            observer(Launch(self._kernel, grid_and_block[:3], grid_and_block[3:], None, self._shared_bytes))
+        self._launch(*grid_and_block, self._shared_bytes, stream, self._parameters, 0)
 
 
 def scalar_arguments(dtype: np.dtype, *values: float) -> list[Scalar]:

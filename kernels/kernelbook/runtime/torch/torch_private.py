@@ -79,14 +79,16 @@ def has_memory(tensor: Any) -> bool:
 
 
 def may_use_launch_cache() -> bool:
-    """False while torch compiles, or differentiates in forward mode. It is cheap, and needs no torch.
+    """False while torch.compile traces the caller, and in forward mode. It is cheap, and needs no torch.
 
     `tensor_guard` notices every other way in which torch intercepts calls.
     """
     torch = sys.modules.get("torch")
     if torch is None:
         return True
-    return not torch.compiler.is_compiling() and getattr(torch.autograd.forward_ad, "_current_level", -1) < 0
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    return getattr(torch.autograd.forward_ad, "_current_level", -1) < 0
 
 
 def may_be_in_forward_mode(torch: Any) -> bool:
