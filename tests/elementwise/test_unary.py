@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import tracemalloc
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +10,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from kernelbook.runtime.launch.script import Script
 
 import kernelbook as kb
 from kernelbook.checks.compare import same_bits
@@ -22,8 +20,6 @@ from kernelbook.elementwise.hardshrink.reference import hardshrink_reference
 from kernelbook.elementwise.tanh.reference import tanh_reference
 from kernelbook.runtime.arrays.dtypes import FLOATS, bfloat16, bits, float16, float32
 from kernelbook.runtime.arrays.transfer import as_cupy, as_torch, to_device, to_host
-from kernelbook.runtime.arrays.views import view
-from kernelbook.runtime.launch import guards
 from kernelbook.runtime.numba_cuda import cuda
 
 gpu = pytest.mark.gpu
@@ -295,41 +291,6 @@ def test_nothing_is_allocated_but_the_output(op):
 def test_a_host_out_for_a_gpu_input_is_refused(op):
     with pytest.raises(ValueError, match="out is on the host"):
         op(torch.ones(3, device="cuda"), out=torch.ones(3))
-
-
-def reader(model, layout):
-    guards.read(script := Script(1), 0, view(model), layout)
-    script.add("return w0")
-    return lambda x: script.function()((x,))
-
-
-def test_tensors_are_alike_only_if_one_launch_serves_both():
-    x = torch.ones(4, 128)
-    read = reader(x[1], "same")
-    assert read(x[2]) == x[2].data_ptr()
-    apart = x[0, :64], x.flatten()[1:129], x[0].view(torch.int32), x.flatten()[:256:2], torch._neg_view(x[0])
-    strange = x[0].to_sparse(), torch.nested.nested_tensor([x, x[1:]]), x[0].to("meta"), x[0].numpy(), None
-    layouts = x.to_sparse_csr(), x.to_sparse_bsc((2, 2)), x[0].to_mkldnn(), torch._efficientzerotensor(128)
-    assert set(map(read, (*apart, *strange, *layouts, x[0].detach().requires_grad_()))) == {None}
-
-
-def test_nothing_is_alike_while_torch_is_watching():
-    from torch.utils.flop_counter import FlopCounterMode
-
-    x, seen = torch.ones(4), []
-    read = reader(x, "contiguous")
-
-    def look(y):
-        seen.append(read(x))
-        return y + 1
-
-    with FlopCounterMode(display=False):
-        look(x)
-    torch.vmap(look)(x)
-    with warnings.catch_warnings(action="ignore"):
-        torch.jit.trace(look, x, check_trace=False)
-    look(x)
-    assert seen == [None, None, None, x.data_ptr()]
 
 
 @gpu

@@ -55,10 +55,10 @@ def test_each_view_gets_its_kernel_and_nothing_else_is_written(name, dtype):
     x = laid_out(given, dtype)
     out = result_in(target, x)
     views = view(x.array), view(out.array)
-    step, _ = HARDSHRINK.plan(*views, 0.5)
-    assert step.kernel.name.startswith(kernel)
-    assert step.kernel.name.endswith("true>") == whole
-    step.run(views)
+    spec = HARDSHRINK.launch_spec(*views, 0.5)
+    assert spec.kernel.name.startswith(kernel)
+    assert spec.kernel.name.endswith("true>") == whole
+    spec.run(views)
     result, strays = out.read()
     assert same_bits(result, hardshrink_reference(x.values))
     assert not strays.size

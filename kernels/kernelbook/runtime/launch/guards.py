@@ -86,7 +86,7 @@ class _TensorGuard(Guard):
             needed = array.nbytes if array.is_contiguous() else elements_spanned(array) * self._itemsize
         if needed + array.storage_offset() * self._itemsize > array.untyped_storage().nbytes():
             return None  # torch lets a storage shrink under its tensors, so each call has to look
-        return pointer
+        return pointer or None  # a tensor of zeros may have no memory at all
 
     def strides(self, array: Any) -> tuple[int, ...] | None:
         return None if array.is_contiguous() else tuple(map(self._in_bytes, array.stride()))
