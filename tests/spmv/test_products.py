@@ -89,8 +89,8 @@ def test_each_band_has_its_own_template_and_only_the_atomic_one_is_cleared(uneve
     templates = ["block_per_row", ("warp_slices", {"piece": 64})]
     cuts = cuts_at_lengths(as_matrix(uneven), [64])
     plan = checked(uneven, templates, dtype=F32, sort=True, row_cuts=cuts)
-    assert [(stored.walk, stored.rows) for stored in plan.formats] == [
-        ("block_pieces", 2),
+    assert [(stored.layout, stored.rows) for stored in plan.formats] == [
+        ("block_per_row", 2),
         ("warp_slices", 298),
     ]
     assert [launch.clears for launch in plan.launches] == [True, False, False]

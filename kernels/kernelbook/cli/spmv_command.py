@@ -1,4 +1,4 @@
-"""`kernelbook spmv FILE...`: the scoreboard, for your own matrices."""
+"""`kernelbook spmv FILE...`: describes each matrix file and, with a GPU, tunes it and races cuSPARSE."""
 
 import argparse
 import itertools
@@ -74,7 +74,7 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _prepare(folder: Path) -> None:
-    """Fail now, and not after the first search."""
+    """Make the folder for --save and try writing to it, so that a failure comes before the first search."""
     if not gpu.available():
         raise ValueError(f"--save keeps what tuning finds, and tuning needs {_NEEDS}")
     folder.mkdir(parents=True, exist_ok=True)
@@ -82,7 +82,7 @@ def _prepare(folder: Path) -> None:
 
 
 def _saved_names(paths: Sequence[str]) -> Iterator[str]:
-    """Files of one name in several folders get a number each, after the first."""
+    """The name that each file's design is saved under. A name that is taken gets a number."""
     taken = set()
     for path in paths:
         stem = _SUFFIXES.sub("", Path(path).name)
@@ -93,7 +93,7 @@ def _saved_names(paths: Sequence[str]) -> Iterator[str]:
 
 
 def _lines(path: str, saved_name: str, options: argparse.Namespace) -> Iterator[Row]:
-    """One for each race, or just the statistics if there is none."""
+    """A file's lines of the final table: one for each dtype raced, or else one with just its statistics."""
     matrix, shown = as_matrix(path, host=True), printable(path).replace("\n", r"\n")
     if not options.csv:
         heading = [shown] if len(options.files) > 1 else []

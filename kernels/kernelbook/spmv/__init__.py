@@ -1,7 +1,8 @@
 """Sparse matrix times vector, after AlphaSparse (Du et al., SC 2022).
 
-A matrix goes through `converting`, `blocking`, `layouts`, `compression` and `code` to become a `Plan`.
-`tuning` searches for the fastest, and `solving` puts a plan to work.
+A `design` names `templates` and their parameters. `stages` takes a `matrix` through `converting`, `blocking`,
+`layouts` and `formats` as the design says, and `codegen` writes its kernels. The result is a `Plan`.
+`tuning` chooses the design, by heuristics or by search, and `race` times a plan against cuSPARSE.
 """
 
 from kernelbook.spmv.building import build, load

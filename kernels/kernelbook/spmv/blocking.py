@@ -1,8 +1,9 @@
 """Stage 2, blocking: which non-zeros go to which block, warp and thread.
 
-Walk through the matrix in CSR order, taking one step for each non-zero and one for each row's end. The
-number of steps names any place, be it between rows, inside one or at an empty one. A cut is a rule that
-picks such places, and a level is the places of its own cut together with those of the level above.
+Positions are counted as in merge-path SpMV: walk through the matrix in CSR order, and take one step for each
+non-zero and one for each row's end. A *place* is a number of steps, so it can lie between rows, inside a row,
+or at an empty one. A *cut* is a rule that picks places. A *level* is the units of work of the blocks, the
+warps or the threads: it is divided at the places of its own cut, and at those of the level above.
 """
 
 import functools
@@ -59,7 +60,7 @@ class RowCut:
 
 @dataclass(frozen=True)
 class BalancedRowCut:
-    """Whole rows, ending at the first row's end after each `nonzeros` steps, so that empty rows count too."""
+    """Whole rows with about `nonzeros` non-zeros to a unit. A row's end counts as one, so empty rows do."""
 
     nonzeros: int
 
@@ -79,9 +80,8 @@ class ColumnCut:
         xp = ragged.module(rows.rows)
         stretches = refine(rows, parent, RowCut(1))
         lengths = xp.maximum(ceil_div(rows.sizes, self.most), self.length)[stretches.rows[:-1]]
-        counts = xp.maximum(
-            ceil_div(stretches.sizes, lengths), 1
-        )  # an empty row keeps a unit, to write its 0
+        # An empty row keeps a unit, so that some thread writes its 0.
+        counts = xp.maximum(ceil_div(stretches.sizes, lengths), 1)
         return ragged.steps(stretches.places[:-1], lengths, counts)
 
 
@@ -149,6 +149,7 @@ class Blocking:
 
 
 def refine(rows: Level, parent: Level, cut: Cut | None) -> Level:
+    """The level below `parent`, which `cut` makes. `rows` has a unit for each row."""
     if cut is None:
         return parent
     xp = ragged.module(rows.rows)

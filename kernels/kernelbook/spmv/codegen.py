@@ -1,4 +1,8 @@
-"""Stage 5, code: the few lines that join a format's types to its layout and reduction, and their argument."""
+"""Stage 5, code generation: the CUDA source of a format's kernels, and the struct that is passed to them.
+
+Little is generated: a struct with a member for each of the format's arrays, and a kernel that calls the
+layout's and the reduction's hand-written headers.
+"""
 
 import functools
 import re
@@ -13,14 +17,14 @@ from kernelbook.runtime.arrays.views import view
 from kernelbook.runtime.compile.source import inline_includes
 from kernelbook.runtime.launch.kernel import Kernel
 from kernelbook.spmv.formats.compression import Fixed, Formula, Stored
-from kernelbook.spmv.formats.storage import Field, Format
-from kernelbook.spmv.formats.value_forms import Values
+from kernelbook.spmv.formats.storage import Format, FormatField
+from kernelbook.spmv.formats.value_forms import StoredValues
 
-CUDA = Path(__file__).parent
+CUDA = Path(__file__).parent  # the folder of the headers
 
 
 class Arguments(NamedTuple):
-    """Those of every kernel, in order. Strides are in bytes."""
+    """The arguments of every generated kernel, in order. `a` is the format's struct. Strides count bytes."""
 
     a: Any
     y: Any
@@ -46,7 +50,7 @@ _MULTIPLY = """\
 __global__ void __launch_bounds__({bounds})
     multiply({parameters}) {{
   const {reduction}<Format> reduction(a, {{a, y, y_stride, alpha, beta}}, blockIdx.x);{wait}
-  {walk}(a, Input<Format>{{x, x_stride}}, blockIdx.x, reduction);
+  {device_function}(a, Input<Format>{{x, x_stride}}, blockIdx.x, reduction);
   reduction.finish();
 }}
 """
@@ -67,21 +71,24 @@ template <class Format> __global__ void clear({_PARAMETERS}) {{
 """
 
 
-def members(stored: Format, lanes: int) -> dict[str, Field | Values]:
+def members(stored: Format, lanes: int) -> dict[str, FormatField | StoredValues]:
+    """The members of the format's struct, in order. `lanes` is the parameter of that name."""
     return {"values": stored.values, **stored.fields, "lanes": lanes}
 
 
 def multiply_kernel(stored: Format) -> Kernel:
-    """Formats that differ only in their numbers get the same kernel."""
+    """The kernel that multiplies by a format. Formats whose members have the same types share one."""
     return _kernel(_includes([stored]) + _generated(stored), "multiply", stored.resident)
 
 
 @functools.cache
 def for_strided_x(kernel: Kernel) -> Kernel:
+    """The same kernel, compiled for an x that is not contiguous."""
     return Kernel(kernel.source, kernel.name, [*kernel.options, "-DSTRIDED_X"])
 
 
 def clear_kernel(stored: Format) -> Kernel:
+    """The kernel that scales by beta, or zeroes, the rows of y that the format adds to atomically."""
     return _kernel(_CLEAR, f"clear<Cleared<{C_NAMES[stored.values.dtype]}, {_c_type(stored.cleared)}>>")
 
 
@@ -93,32 +100,34 @@ def listing(formats: Sequence[Format], headings: Sequence[str]) -> str:
     ]
     clearing = _CLEAR if any(stored.cleared_rows for stored in formats) else ""
     text = _with_headers("\n".join([_includes(formats) + clearing, *parts]))
+    # Drop the #line directives, and the [name] comments that mark excerpts for the chapters.
     return re.sub(r"\n{3,}", "\n\n", re.sub(r"(?m)^(#line .*| *// \[/?\w+\])\n", "", text)).lstrip()
 
 
-def pack(fields: Sequence[Field | Values]) -> np.ndarray:
+def pack(fields: Sequence[FormatField | StoredValues]) -> np.ndarray:
     """The bytes of a C struct with these members, as an array of one element."""
     arguments = [_argument(field) for field in fields if not isinstance(field, Fixed)]
     struct = np.dtype([(f"f{i}", each.dtype, each.shape) for i, each in enumerate(arguments)], align=True)
     return np.array([tuple(arguments)], struct).view(f"V{struct.itemsize}")
 
 
-def _argument(field: Field | Values) -> np.ndarray:
+def _argument(field: FormatField | StoredValues) -> np.ndarray:
     if isinstance(field, Formula):
         return field.argument
     if isinstance(field, Stored):
         return np.array(view(field.array).pointer, np.uint64)
-    if isinstance(field, Values):
+    if isinstance(field, StoredValues):
         pointers = [view(array).pointer for array in field.arrays.values()]
         return np.array(pointers, np.uint64) if pointers else np.array(field.only)
     return np.array(field, np.int32)
 
 
-def _c_type(field: Field | Values) -> str:
-    return field.c_type if isinstance(field, Formula | Stored | Values) else "int"
+def _c_type(field: FormatField | StoredValues) -> str:
+    return field.c_type if isinstance(field, Formula | Stored | StoredValues) else "int"
 
 
 def _generated(stored: Format, annotated: bool = False) -> str:
+    """The format's struct and its kernel. If `annotated`, comments say what each member holds."""
     lines = []
     for name, field in members(stored, lanes=0).items():
         if isinstance(field, Fixed):
@@ -137,14 +146,14 @@ def _generated(stored: Format, annotated: bool = False) -> str:
         bounds=bounds,
         parameters=_PARAMETERS.replace("typename ", ""),
         reduction=stored.reduction,
-        wait="" if stored.waits else "\n  wait_for_earlier_kernels();",
-        walk=stored.walk,
+        wait="" if stored.waits_itself else "\n  wait_for_earlier_kernels();",
+        device_function=stored.device_function,
     )
     return f"{struct}\n{kernel}"
 
 
 def _includes(formats: Sequence[Format]) -> str:
-    names = (name for each in formats for name in (f"layouts/{each.walk}", f"reductions/{each.reduction}"))
+    names = (name for each in formats for name in (f"layouts/{each.layout}", f"reductions/{each.reduction}"))
     headers = dict.fromkeys(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower() for name in names)
     return "".join(f'#include "spmv/{header}.cuh"\n' for header in headers)
 

@@ -3,11 +3,14 @@
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from kernelbook.spmv import ragged
-from kernelbook.spmv.matrix.csr import Matrix
+from kernelbook.spmv.matrix.csr import Matrix, using
+from kernelbook.spmv.matrix.limits import MAX_INDEX
+from kernelbook.spmv.matrix.sources import as_matrix
 from kernelbook.spmv.ragged import Array
 
 
@@ -18,16 +21,18 @@ class Part:
     matrix: Matrix
     first_row: int  # counted after sorting
     first_column: int
-    shares_rows: bool  # with the parts beside it, so that every write must be atomic
+    shares_rows: bool  # whether a column cut put parts beside it, so that every write to y must be atomic
     y_rows: Array = field(repr=False)  # where each row's sum belongs in y
 
 
 def whole(matrix: Matrix) -> Part:
-    return Part(matrix, 0, 0, False, ragged.module(matrix.starts).arange(matrix.shape[0], dtype=np.int32))
+    """The matrix as a single part."""
+    y_rows = ragged.module(matrix.starts).arange(matrix.shape[0], dtype=np.int32)
+    return Part(matrix, first_row=0, first_column=0, shares_rows=False, y_rows=y_rows)
 
 
 def sort_rows(part: Part) -> Part:
-    """Longest first. Rows of one length keep their order, and with it their nearness in x and y."""
+    """The part with its longest rows first. Rows of equal length keep their order, which keeps locality."""
     lengths = part.matrix.lengths
     order = ragged.module(lengths).argsort(-lengths, kind="stable")
     return replace(part, matrix=part.matrix.with_rows(order), y_rows=part.y_rows[order])
@@ -49,9 +54,27 @@ def divide(part: Part, row_cuts: Sequence[int] = (), column_cuts: Sequence[int] 
     ]
 
 
-def cuts_at_lengths(matrix: Matrix, lengths: Iterable[int]) -> tuple[int, ...]:
-    """The `row_cuts` that, after sorting, part the rows longer than each of `lengths` from the rest."""
-    longer = {ragged.total(matrix.lengths > length) for length in lengths}
+def cuts_at_lengths(matrix: Any, lengths: Iterable[int]) -> tuple[int, ...]:
+    """The `row_cuts` that, with `sort=True`, separate the rows longer than each of `lengths` from the rest.
+
+    Args:
+        matrix: Any matrix or file that `build` takes. Repeated entries count once, as they do there.
+        lengths: Numbers of non-zeros in a row.
+
+    >>> import scipy.sparse
+    >>> cuts_at_lengths(scipy.sparse.csr_array([[1, 0, 0], [1, 2, 3], [0, 4, 5]]), [1, 2])
+    (1, 2)
+    """
+    try:
+        bounds = [int(np.clip(np.floor(float(each)), -1, MAX_INDEX)) for each in lengths]
+    except (TypeError, ValueError):
+        bounds = None
+    if bounds is None or isinstance(lengths, str | bytes):
+        raise TypeError(f"lengths is {lengths!r}: pass a list of numbers of non-zeros")
+    if not isinstance(matrix, Matrix):
+        matrix = as_matrix(matrix, np.float64)  # which holds the values of any dtype that `build` converts
+    with using(matrix.device):
+        longer = {ragged.total(matrix.lengths > bound) for bound in bounds}
     return tuple(sorted(longer - {0, matrix.shape[0]}))
 
 

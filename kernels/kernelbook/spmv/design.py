@@ -1,4 +1,4 @@
-"""A design: every decision that makes a plan, as plain data, and its file."""
+"""`Design`: the cuts, templates and parameters that make a plan, as plain data; and its JSON file."""
 
 import hashlib
 import json
@@ -15,18 +15,23 @@ from kernelbook.spmv.matrix.limits import MAX_PARTS
 from kernelbook.spmv.matrix.patterns import Pattern
 from kernelbook.spmv.templates import template_named
 
-FORMAT = 2
+FORMAT = 2  # the version of the file that is written. Every earlier one must still be read
 MAX_FILE_BYTES = 2**20
 
 
 class Choice(NamedTuple):
+    """The template for one part of the matrix, and its parameters."""
+
     template: str
     parameters: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Design:
-    """`choices` has one for each part: left to right in each band of rows, and the bands from the top."""
+    """How to sort and cut a matrix, and a `Choice` for each part.
+
+    The parts are in reading order: left to right in each band of rows, and the bands from the top.
+    """
 
     choices: tuple[Choice, ...]
     sort: bool = False
@@ -58,6 +63,7 @@ class Design:
 
 
 def write(path: str | os.PathLike[str], design: Design, pattern: Pattern) -> None:
+    """Save the design, and the pattern that it was made for. The file is replaced atomically."""
     choices = [choice._asdict() for choice in design.choices]
     heading = {"format": FORMAT, "pattern": pattern.digest, "nonzeros": pattern.nonzeros}
     content = {**heading, **asdict(design), "choices": choices}
@@ -70,7 +76,7 @@ def write(path: str | os.PathLike[str], design: Design, pattern: Pattern) -> Non
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Design, Pattern]:
-    """The design, and the pattern that it was made for. A file holds only names to look up, and numbers."""
+    """The design in a file, and the pattern that it was made for. Nothing in the file is ever run."""
     with Path(path).open("rb") as file:
         text = file.read(MAX_FILE_BYTES + 1)
     try:

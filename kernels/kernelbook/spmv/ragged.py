@@ -1,4 +1,7 @@
-"""Arithmetic on lists of uneven length, written once for NumPy and CuPy arrays and with no Python loop."""
+"""Operations on ragged arrays, for NumPy and CuPy alike, with no Python loop.
+
+A ragged array is lists of uneven length laid end to end, such as the rows of CSR. `counts` are their lengths.
+"""
 
 import sys
 from typing import Any
@@ -27,7 +30,8 @@ def largest(array: Array) -> int:
     return int(array.max()) if array.size else 0
 
 
-# CuPy comes with the maximum and the sum of int64 ready-made. Other reductions take it seconds to compile.
+# `some` and `total` stand for `any` and `sum`. CuPy ships with a maximum, and a sum of int64, already
+# compiled, and takes seconds to compile any other reduction.
 
 
 def some(mask: Array) -> bool:
@@ -45,13 +49,13 @@ def offsets(counts: Array) -> Array:
 
 
 def owners(counts: Array) -> Array:
-    """For each item, the list that it is in."""
+    """For each item, the list that it is in: counts of [2, 0, 1] give [0, 0, 2]."""
     xp = module(counts)
     return xp.repeat(xp.arange(counts.size, dtype=np.int32), counts)
 
 
 def tally(items: Array, size: int) -> Array:
-    """How often each number below `size` is among the items."""
+    """How often each number below `size` is among the items, as `bincount` gives it, but in int32."""
     xp = module(items)
     counts = xp.zeros(size, np.int32)
     xp.add.at(counts, items, np.int32(1))
@@ -59,7 +63,7 @@ def tally(items: Array, size: int) -> Array:
 
 
 def pairs(major: Array, minor: Array) -> Array:
-    """Keys that sort by one number and then by another. Neither is negative."""
+    """64-bit keys that sort by `major` and then by `minor`. Neither may be negative."""
     keys = major.astype(np.int64)
     keys <<= 32
     keys |= minor
@@ -67,11 +71,12 @@ def pairs(major: Array, minor: Array) -> Array:
 
 
 def unpaired(keys: Array) -> tuple[Array, Array]:
+    """The two numbers that `pairs` made each key from."""
     return (keys >> 32).astype(np.int32), (keys & (2**32 - 1)).astype(np.int32)
 
 
 def steps(firsts: Array, strides: Array | int, counts: Array) -> Array:
-    """`counts[i]` numbers from `firsts[i]` on, `strides[i]` apart, for each i in turn."""
+    """Ranges laid end to end: range i has `counts[i]` numbers from `firsts[i]` on, `strides[i]` apart."""
     xp = module(counts)
     numbers = xp.repeat(-offsets(counts)[:-1], counts)
     numbers += xp.arange(numbers.size, dtype=np.int32)
@@ -81,12 +86,12 @@ def steps(firsts: Array, strides: Array | int, counts: Array) -> Array:
 
 
 def ranks(counts: Array) -> Array:
-    """For each item, its place in its own list."""
+    """For each item, its position in its own list: counts of [2, 0, 1] give [0, 1, 0]."""
     return steps(module(counts).zeros_like(counts), 1, counts)
 
 
 def placed(numbers: Array, places: Array | None, size: int, pad: int) -> Array:
-    """A new array with each number in its place, and `pad` in the rest. With no places, a plain copy."""
+    """A scatter: `numbers` at `places` in a new array, and `pad` elsewhere. With no places, a plain copy."""
     if places is None:
         return numbers.copy()
     result = module(numbers).full(size, pad, numbers.dtype)

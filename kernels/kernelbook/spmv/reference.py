@@ -1,4 +1,4 @@
-"""What a product should be, row by row, and how far rounding may take a right answer from it."""
+"""The reference product that plans are checked against, with a rounding tolerance for each row."""
 
 from collections.abc import Callable
 from typing import Any
@@ -34,7 +34,10 @@ class Reference:
         self.x, self.expected, self.tolerance = map(self._xp.asarray, (x, A @ wide_x, tolerance))
 
     def wrong_rows(self, y: Array, flushes: bool = False) -> Array:
-        """A library that `flushes` subnormals to zero may lose one smallest normal number with each term."""
+        """The rows in which y is further from the reference than rounding allows.
+
+        A library that `flushes` subnormals to zero may also lose one smallest normal number with each term.
+        """
         xp, y = self._xp, converted(y, float64)
         tolerance = self.tolerance + xp.asarray(self._flushed) if flushes else self.tolerance
         with np.errstate(invalid="ignore"):

@@ -3,12 +3,12 @@
 #include "spmv/formats/indices.cuh"
 #include "spmv/formats/values.cuh"
 // What every template shares: reading x, writing y, and adding within a thread and within a warp.
-// A is the generated struct that describes the stored matrix, and X is an Input or a copy of some of it.
+// A is the generated struct that describes the stored matrix. X is an Input, or a pointer to a copy of x in shared memory.
 
 constexpr unsigned ALL_LANES = 0xffffffff;
-constexpr int BATCH = 4;
+constexpr int BATCH = 4;  // the entries whose loads a thread has in flight together
 
-// Strides are in bytes, so x and y can be any 1-D view.
+// The vector x. Strides are in bytes, so x and y can be any 1-D view.
 template <class A> struct Input {
   using Value = typename A::Value;
   const char* first;
@@ -30,16 +30,18 @@ template <class A> struct Input {
   }
 };
 
-// A zero that seems to need a batch's loads. To save registers the compiler likes to put one load off until
-// another has come back, which costs a trip to memory. It cannot, if the index of x needs them all.
+// A false dependency that keeps a batch's loads together. To save registers, the compiler likes to issue one
+// load only after another has come back, which costs a trip to memory. `zero()` is always 0, but the compiler
+// believes that it depends on every load passed to `need`. Adding it to x puts all of them before the gathers.
 struct AllLoaded {
   int bits = 0;
   __device__ void need(int some) { bits ^= some; }
-  __device__ int zero() const { return bits & -blockIdx.y; }  // every grid is one block high
+  __device__ int zero() const { return bits & -blockIdx.y; }  // blockIdx.y is 0 in every launch
 };
 
-// A float atomicAdd flushes subnormals: in the sum, in y and in the result. From 2^-101 up that changes no
-// bit, as a subnormal y is under half an ulp, and a result is 0 or at least 2^-125. Smaller sums are swapped in.
+// An atomic add that keeps subnormals. A float atomicAdd flushes them: in the sum, in y and in the result.
+// For a sum of 2^-101 or more that changes no bit, as a subnormal y is under half its ulp, and the result is
+// 0 or at least 2^-125. A smaller sum is added by a compare-and-swap loop.
 __device__ inline void add_atomically(float* y, float sum) {
   if (!(fabsf(sum) < 0x1p-101f)) {
     atomicAdd(y, sum);
@@ -53,7 +55,8 @@ __device__ inline void add_atomically(float* y, float sum) {
 }
 __device__ inline void add_atomically(double* y, double sum) { atomicAdd(y, sum); }
 
-// y = alpha A x + beta y. With a beta of 0, y is never read.
+// The vector y, for y = alpha A x + beta y. With a beta of 0, y is never read. `put` writes a row's whole sum.
+// `add` adds a partial sum atomically, to a row that `clear` has scaled by beta in an earlier launch.
 template <class A> struct Output {
   using Value = typename A::Value;
   const A& a;
@@ -78,7 +81,8 @@ template <class A, class X> __device__ typename A::Value factor_for(const A& a, 
 }
 // [/pad]
 
-// Hands `count` entries, `stride` slots apart, to `take`. Their columns are fetched together, and then their x.
+// Calls take(value, x[column]) for up to BATCH entries, `stride` slots apart. All their columns and values are
+// loaded first, and then all their elements of x.
 template <class A, class X, class Take>
 __device__ void batch(const A& a, X x, unsigned slot, unsigned stride, int count, Take take) {
   int column[BATCH];
@@ -99,7 +103,7 @@ __device__ void batch(const A& a, X x, unsigned slot, unsigned stride, int count
     if (j < count) take(value[j][0], factor[j]);
 }
 
-// The same for any count. In a full batch the compiler drops every test of it.
+// The same for any count. Full batches pass a constant, so the compiler drops their tests of `count`.
 template <class A, class X, class Take>
 __device__ void entries(const A& a, X x, unsigned slot, unsigned stride, int count, Take take) {
 #pragma unroll 1
@@ -114,7 +118,7 @@ template <class A, class X> __device__ auto thread_sum(const A& a, X x, unsigned
   return sum;
 }
 
-// The whole block fills `copy`, each thread with a batch of loads in flight.
+// The whole block copies elements of x to shared memory, each thread with a batch of loads in flight.
 template <int BATCH, class Value, class Fetch> __device__ void share_x(Value* copy, int count, Fetch fetch) {
 #pragma unroll 1
   for (int i = threadIdx.x; i < count; i += BATCH * blockDim.x) {
@@ -150,7 +154,8 @@ struct Team {
   }
 };
 
-// The sum of `value` over the lanes from `first` up to the one below this. No other lane's enters it.
+// A segmented exclusive scan: the sum of `value` over the lanes from `first` up to the one below this.
+// Nothing is subtracted, so a large or infinite value in another row cannot spoil it.
 template <class Value> __device__ Value sum_below(Value value, int first) {
   const int reach = threadIdx.x % 32 - first;
   Value sum = __shfl_up_sync(ALL_LANES, value, 1);
@@ -163,7 +168,7 @@ template <class Value> __device__ Value sum_below(Value value, int first) {
   return sum;
 }
 
-// The shuffle changes nothing, but it shows the compiler that the lanes will keep together.
+// The warp's number in its block. The shuffle changes nothing, but proves to the compiler that it is warp-uniform.
 __device__ inline int warp_in_block() { return __shfl_sync(ALL_LANES, threadIdx.x / 32, 0); }
 
 __device__ inline int whole_warps(int runs) { return (runs + 31) & ~31; }

@@ -1,4 +1,7 @@
-"""The templates. Each is some cuts, a layout and a reduction, so a new one is one more entry at the end."""
+"""The catalogue of kernel templates, with their parameters and defaults.
+
+A template joins a way to cut up the matrix, a layout and a reduction. A new one is an entry in `CATALOGUE`.
+"""
 
 import inspect
 import math
@@ -8,16 +11,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernelbook.runtime.gpu import Card
 from kernelbook.spmv import layouts, reductions
 from kernelbook.spmv.blocking import BalancedRowCut, Bundle, ColumnCut, Cut, Cuts, NonzeroCut, RowCut
-from kernelbook.spmv.layouts import WARP, Layout, gathering, packing, panels, scattering
+from kernelbook.spmv.layouts import WARP, Layout
+from kernelbook.spmv.layouts.column_lists import ColumnListsParameters
+from kernelbook.spmv.layouts.column_panels import ColumnPanelsParameters
+from kernelbook.spmv.layouts.column_sweeps import MOST_BAND, ColumnSweepsParameters
+from kernelbook.spmv.layouts.packed_bands import ELSEWHERE, PackedBandsParameters
+from kernelbook.spmv.matrix import limits
 from kernelbook.spmv.matrix.csr import MOST_DISTINCT, Matrix, Statistics
 from kernelbook.spmv.reductions import Reduction
 
-Default = int | Callable[[Statistics], int]
+
+class PerMultiprocessor(NamedTuple):
+    """A default that is `each` times the number of the card's SMs."""
+
+    each: int
+
+
+#: A parameter's default: a number, or one that depends on the matrix's rows or on the card.
+Default = int | Callable[[Statistics], int] | PerMultiprocessor
 
 
 class Parameter(NamedTuple):
+    """What a template's parameter means, for the reference page, and the values that it may take."""
+
     meaning: str
     allowed: range | tuple[int, ...]
 
@@ -47,13 +66,11 @@ PARAMETERS = {
     "rows_per_thread": Parameter("short rows to a thread", (1, 2, 4)),
     "batch": Parameter("entries of a row whose loads are in flight together", range(1, 11)),
     "registers": Parameter("the most for a thread; 0 leaves it to the compiler", (0, 32, 40, 64, 96)),
-    "short_row": Parameter("a row up to this long gets a thread", range(packing.ELSEWHERE)),
+    "short_row": Parameter("a row up to this long gets a thread", range(ELSEWHERE)),
     "long_row": Parameter("a longer row than this gets a block, and the rest get lanes", range(2**30 + 1)),
     "panel": Parameter("columns to a panel", range(1, 2**16 + 1)),
     "blocks": Parameter("blocks that share out the non-zeros", range(1, 2**20 + 1)),
-    "sums": Parameter(
-        "the most sums that a block keeps in shared memory", range(128, scattering.MOST_BAND + 1)
-    ),
+    "sums": Parameter("the most sums that a block keeps in shared memory", range(128, MOST_BAND + 1)),
     "sum_entries": Parameter("a row gets a sum for each so many non-zeros", range(1, 2**30 + 1)),
     "run": Parameter("non-zeros to a thread", (4, 8, 16)),
     "ahead": Parameter("a block brings to L2 what the one so many further on will read", range(2**20 + 1)),
@@ -62,7 +79,8 @@ PARAMETERS = {
     "table": Parameter("values are packed if no more than this many differ", range(MOST_DISTINCT + 1)),
     "resident": Parameter("MiB of the matrix that are to stay in L2 between products", range(1025)),
 }
-TABLE = 256  # values that an 8-bit code tells apart
+TABLE = 256  # the default of `table`: as many values as an 8-bit code tells apart
+_LONGEST_DEFAULT_RUN = 128  # non-zeros. Longer runs leave too few threads to fill the card
 _COMMON: dict[str, Default] = {
     "threads": 256,
     "sort_part": False,
@@ -74,7 +92,15 @@ _COMMON: dict[str, Default] = {
 
 @dataclass(frozen=True, eq=False)
 class Template:
-    """`cuts` takes, by name, those of the parameters in `defaults` that shape the layout."""
+    """A kind of kernel, which its parameters turn into one design.
+
+    Attributes:
+        upstream: Its name in AlphaSparse's code, or "" if it is not from there.
+        cuts: Takes, by name, the parameters that shape the layout, and returns the layout's second argument.
+        layout: A function from `layouts`.
+        reduction: A function from `reductions`.
+        defaults: Its parameters, besides those that every template has, and their defaults.
+    """
 
     upstream: str
     cuts: Callable[..., Hashable]
@@ -82,8 +108,10 @@ class Template:
     reduction: Callable[[Any], Reduction]
     defaults: Mapping[str, Default]
 
-    def resolve(self, given: Mapping[str, Any], statistics: Statistics) -> dict[str, int]:
-        """Every parameter: those given, checked, and for the rest the defaults that suit these rows."""
+    def resolve(
+        self, given: Mapping[str, Any], statistics: Statistics, card: Card = limits.H100
+    ) -> dict[str, int]:
+        """Every parameter: those given, once checked, and otherwise the default for this matrix and card."""
         defaults = {**_COMMON, **self.defaults}
         for name, value in given.items():
             if name not in defaults:
@@ -94,11 +122,17 @@ class Template:
                 raise TypeError(complaint)
             if int(value) not in PARAMETERS[name].allowed:
                 raise ValueError(complaint)
-        chosen = {name: value(statistics) if callable(value) else value for name, value in defaults.items()}
+        chosen = {name: _default_value(value, statistics, card) for name, value in defaults.items()}
         return chosen | {name: type(chosen[name])(value) for name, value in given.items()}
 
     def cuts_for(self, parameters: Mapping[str, int]) -> Hashable:
         return self.cuts(**{name: parameters[name] for name in inspect.signature(self.cuts).parameters})
+
+
+def _default_value(default: Default, statistics: Statistics, card: Card) -> int:
+    if isinstance(default, PerMultiprocessor):
+        return default.each * card.multiprocessors
+    return default(statistics) if callable(default) else default
 
 
 def template_named(name: Any) -> Template:
@@ -112,23 +146,26 @@ def _whole_rows(block_rows: int, block_nonzeros: int) -> Cut:
 
 
 def _piece_within(spread: float, fallback: float) -> Default:
-    """Whole rows if none is over `spread` times the mean, or else `fallback` means, which bounds padding."""
+    """A default for `piece` that bounds the padding.
+
+    Rows stay whole if none is over `spread` times the mean. Otherwise a piece is `fallback` times the mean.
+    """
 
     def piece(rows: Statistics) -> int:
         wanted = rows.longest if rows.longest <= spread * rows.mean else math.ceil(fallback * rows.mean)
-        return min(max(wanted, 1), 128)  # longer runs leave too few threads
+        return min(max(wanted, 1), _LONGEST_DEFAULT_RUN)
 
     return piece
 
 
-def _one_for_each(nonzeros: int, least: int, most: int) -> Default:
-    """A power of two: about one thread for so many of the mean row's non-zeros."""
+def _threads_for_row(nonzeros: int, *, least: int, most: int) -> Default:
+    """A default count of threads: a power of two, about one for each `nonzeros` of the mean row."""
     return lambda rows: min(2 ** int(math.log2(max(rows.mean / nonzeros, least))), most)
 
 
 # A block has at most block_nonzeros + row_pieces sums, so with these any matrix fits in shared memory.
 _SHARED: dict[str, Default] = {"block_rows": 0, "block_nonzeros": 1024, "row_pieces": 1024}
-_SHARED_RUNS: dict[str, Default] = _SHARED | {"piece": 4, "lanes": _one_for_each(16, 1, WARP)}
+_SHARED_RUNS: dict[str, Default] = _SHARED | {"piece": 4, "lanes": _threads_for_row(16, least=1, most=WARP)}
 
 
 def _equal_cuts(per_thread: int) -> Cuts:
@@ -137,112 +174,125 @@ def _equal_cuts(per_thread: int) -> Cuts:
 
 CATALOGUE: dict[str, Template] = {
     "warp_slices": Template(
-        "DIRECT_ATOM_TEMPLATE",
-        lambda piece, warp_runs, block_runs: Cuts(
+        upstream="DIRECT_ATOM_TEMPLATE",
+        cuts=lambda piece, warp_runs, block_runs: Cuts(
             Bundle(ColumnCut(piece), block_runs), Bundle(ColumnCut(piece), warp_runs), ColumnCut(piece)
         ),
-        layouts.warp_slices,
-        reductions.direct,
-        {"piece": _piece_within(4, 2), "warp_runs": WARP, "block_runs": 256},
+        layout=layouts.warp_slices,
+        reduction=reductions.direct,
+        defaults={"piece": _piece_within(spread=4, fallback=2), "warp_runs": WARP, "block_runs": 256},
     ),
     "block_slices": Template(
-        "DIRECT_ATOM_TEMPLATE_WARP_COMPRESS",
-        lambda piece, block_runs: Cuts(Bundle(ColumnCut(piece), block_runs), thread=ColumnCut(piece)),
-        layouts.block_slices,
-        reductions.direct,
-        {"piece": _piece_within(3, 2), "block_runs": 128, "threads": 128},
+        upstream="DIRECT_ATOM_TEMPLATE_WARP_COMPRESS",
+        cuts=lambda piece, block_runs: Cuts(Bundle(ColumnCut(piece), block_runs), thread=ColumnCut(piece)),
+        layout=layouts.block_slices,
+        reduction=reductions.direct,
+        defaults={"piece": _piece_within(spread=3, fallback=2), "block_runs": 128, "threads": 128},
     ),
     "one_slice": Template(
-        "DIRECT_ATOM_TEMPLATE_WARP_BLOCK_COMPRESS",
-        lambda piece: Cuts(thread=ColumnCut(piece)),
-        layouts.one_slice,
-        reductions.direct,
-        {"piece": _piece_within(1.5, 1)},
+        upstream="DIRECT_ATOM_TEMPLATE_WARP_BLOCK_COMPRESS",
+        cuts=lambda piece: Cuts(thread=ColumnCut(piece)),
+        layout=layouts.one_slice,
+        reduction=reductions.direct,
+        defaults={"piece": _piece_within(spread=1.5, fallback=1)},
     ),
     "warp_per_row": Template(
-        "DIRECT_ATOM_TOTAL_WARP_REDUCE_TEMPLATE",
-        lambda piece: Cuts(warp=ColumnCut(piece)),
-        layouts.warp_pieces,
-        reductions.direct,
-        {"piece": 2048, "lanes": WARP},
+        upstream="DIRECT_ATOM_TOTAL_WARP_REDUCE_TEMPLATE",
+        cuts=lambda piece: Cuts(warp=ColumnCut(piece)),
+        layout=layouts.warp_per_row,
+        reduction=reductions.direct,
+        defaults={"piece": 2048, "lanes": WARP},
     ),
     "block_per_row": Template(
-        "SHARED_MEMORY_LONG_ROW_TEMPLATE",
-        lambda piece: Cuts(block=ColumnCut(piece)),
-        layouts.block_pieces,
-        reductions.direct,
-        {"piece": 16384, "threads": _one_for_each(8, WARP, 256)},
+        upstream="SHARED_MEMORY_LONG_ROW_TEMPLATE",
+        cuts=lambda piece: Cuts(block=ColumnCut(piece)),
+        layout=layouts.block_per_row,
+        reduction=reductions.direct,
+        defaults={"piece": 16384, "threads": _threads_for_row(8, least=WARP, most=256)},
     ),
     "shared_warp_slices": Template(
-        "SHARED_MEMORY_TEMPLATE",
-        lambda piece, row_pieces, warp_runs, block_rows, block_nonzeros: Cuts(
+        upstream="SHARED_MEMORY_TEMPLATE",
+        cuts=lambda piece, row_pieces, warp_runs, block_rows, block_nonzeros: Cuts(
             _whole_rows(block_rows, block_nonzeros),
             Bundle(ColumnCut(piece, row_pieces), warp_runs),
             ColumnCut(piece, row_pieces),
         ),
-        layouts.wide_warp_slices,
-        reductions.shared_rows,
-        _SHARED_RUNS | {"warp_runs": 64, "threads": 128},
+        layout=layouts.shared_warp_slices,
+        reduction=reductions.shared_rows,
+        defaults=_SHARED_RUNS | {"warp_runs": 64, "threads": 128},
     ),
     "shared_block_slices": Template(
-        "SHARED_MEMORY_TEMPLATE_WARP_COMPRESS",
-        lambda piece, row_pieces, block_rows, block_nonzeros: Cuts(
+        upstream="SHARED_MEMORY_TEMPLATE_WARP_COMPRESS",
+        cuts=lambda piece, row_pieces, block_rows, block_nonzeros: Cuts(
             _whole_rows(block_rows, block_nonzeros), thread=ColumnCut(piece, row_pieces)
         ),
-        layouts.block_slices,
-        reductions.shared_rows,
-        _SHARED_RUNS,
+        layout=layouts.block_slices,
+        reduction=reductions.shared_rows,
+        defaults=_SHARED_RUNS,
     ),
     "shared_warp_sums": Template(
-        "SHARED_MEMORY_TOTAL_WARP_REDUCE_TEMPLATE",
-        lambda piece, row_pieces, block_rows, block_nonzeros: Cuts(
+        upstream="SHARED_MEMORY_TOTAL_WARP_REDUCE_TEMPLATE",
+        cuts=lambda piece, row_pieces, block_rows, block_nonzeros: Cuts(
             _whole_rows(block_rows, block_nonzeros), ColumnCut(piece, row_pieces)
         ),
-        layouts.grouped_warp_pieces,
-        reductions.shared_rows,
-        _SHARED | {"piece": 128, "lanes": _one_for_each(512, 1, WARP)},
+        layout=layouts.shared_warp_sums,
+        reduction=reductions.shared_rows,
+        defaults=_SHARED | {"piece": 128, "lanes": _threads_for_row(512, least=1, most=WARP)},
     ),
     "equal_nonzeros": Template(
-        "UNALIGNED_WARP_REDUCE_SAME_TLB_SIZE_TEMPLATE",
-        _equal_cuts,
-        layouts.tiles,
-        reductions.segmented,
-        {"per_thread": 8},
+        upstream="UNALIGNED_WARP_REDUCE_SAME_TLB_SIZE_TEMPLATE",
+        cuts=_equal_cuts,
+        layout=layouts.equal_nonzeros,
+        reduction=reductions.segmented,
+        defaults={"per_thread": 8},
     ),
     "equal_nonzeros_shortcut": Template(
-        "UNALIGNED_WARP_REDUCE_SAME_TLB_SIZE_TEMPLATE_WITH_WARP_REDUCE",
-        _equal_cuts,
-        layouts.tiles,
-        reductions.segmented_with_shortcut,
-        {"per_thread": 8},
+        upstream="UNALIGNED_WARP_REDUCE_SAME_TLB_SIZE_TEMPLATE_WITH_WARP_REDUCE",
+        cuts=_equal_cuts,
+        layout=layouts.equal_nonzeros,
+        reduction=reductions.segmented_with_shortcut,
+        defaults={"per_thread": 8},
     ),
     "packed_bands": Template(
-        "",
-        packing.Bands,
-        layouts.packed_bands,
-        reductions.direct,
-        {"tile": 1, "diagonal": 0, "window": 2**16, "hot": 0, "hot_blocks": 256, "rows_per_thread": 1}
+        upstream="",
+        cuts=PackedBandsParameters,
+        layout=layouts.packed_bands,
+        reduction=reductions.direct,
+        defaults={
+            "tile": 1,
+            "diagonal": 0,
+            "window": 2**16,
+            "hot": 0,
+            "hot_blocks": 256,
+            "rows_per_thread": 1,
+        }
         | {"batch": 4, "short_row": 64, "long_row": 1024, "piece": 8192, "lanes": WARP, "registers": 0},
     ),
     "column_panels": Template(
-        "",
-        panels.Panels,
-        layouts.column_panels,
-        reductions.direct,
-        {"panel": 4096, "blocks": 528, "threads": 256},
+        upstream="",
+        cuts=ColumnPanelsParameters,
+        layout=layouts.column_panels,
+        reduction=reductions.direct,
+        defaults={"panel": 4096, "blocks": PerMultiprocessor(4), "threads": 256},
     ),
     "column_sweeps": Template(
-        "",
-        scattering.Sweeps,
-        layouts.column_sweeps,
-        reductions.direct,
-        {"sums": 6112, "blocks": 132, "sum_entries": 96, "threads": 1024},
+        upstream="",
+        cuts=ColumnSweepsParameters,
+        layout=layouts.column_sweeps,
+        reduction=reductions.direct,
+        # With the 32 sums for pads, 6,112 doubles are the 48 KiB that every card has.
+        defaults={"sums": 6112, "blocks": PerMultiprocessor(1), "sum_entries": 96, "threads": 1024},
     ),
     "column_lists": Template(
-        "", gathering.Lists, layouts.column_lists, reductions.direct, {"run": 8, "ahead": 0}
+        upstream="",
+        cuts=ColumnListsParameters,
+        layout=layouts.column_lists,
+        reduction=reductions.direct,
+        defaults={"run": 8, "ahead": 0},
     ),
 }
 
-#: The names: upstream's T1 to T10 in order, and then this book's own.
+#: The names: AlphaSparse's T1 to T10 in order, and then this book's own.
 TEMPLATES = tuple(CATALOGUE)
+#: Those that come from AlphaSparse.
 UPSTREAM = tuple(name for name, template in CATALOGUE.items() if template.upstream)

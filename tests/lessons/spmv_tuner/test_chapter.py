@@ -15,7 +15,9 @@ def test_the_cell_that_tunes(monkeypatch):
     def tune(A, seconds, progress):
         matrix = kb.spmv.as_matrix(A)
         ideas = {"tiles": candidates.ideas(matrix)["tiles"][:1]}
-        return search.Search(matrix, ideas, search.Rules(), search.Clock(time_us=lambda *_: 7.0)).run()
+        return search.Search(
+            matrix, ideas, search.SearchOptions(), search.Clock(time_us=lambda *_: 7.0)
+        ).run()
 
     chapter, shown = cells.run(cells.sources(PATH)), []
     chapter.generate = lambda family, nonzeros: generate(family, 20_000)

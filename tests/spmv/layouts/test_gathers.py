@@ -9,7 +9,8 @@ from kernelbook.runtime.arrays.transfer import to_host
 from kernelbook.spmv import as_matrix
 from kernelbook.spmv.building import Builder
 from kernelbook.spmv.design import Design
-from kernelbook.spmv.layouts import chunks, scattering
+from kernelbook.spmv.layouts import chunks
+from kernelbook.spmv.layouts.column_sweeps import MOST_SUMS
 from kernelbook.spmv.matrix import limits
 
 
@@ -21,7 +22,7 @@ def stored(A, template, **parameters):
 def test_a_chunk_breaks_to_keep_16_bits_unless_that_pads_too_much(gap, wide):
     columns = np.arange(4000, dtype=np.int32) + np.where(np.arange(4000) > 50, 10**6, 0).astype(np.int32)
     columns[-100:] += gap * np.arange(100, dtype=np.int32)
-    found = chunks.windows(columns, np.array([0, 4000, 0], np.int32), 32)
+    found = chunks.chunk_columns(columns, np.array([0, 4000, 0], np.int32), 32)
     assert np.array_equal(found.base[found.position // 32] + found.offset, columns)
     assert np.unique(found.position).size == columns.size
     assert (found.offset.max() >= 2**16) == wide
@@ -50,7 +51,7 @@ def test_blocks_have_as_much_to_do_in_whole_waves(band, blocks):
 def test_a_long_row_has_several_sums_and_a_band_of_its_own_needs_no_clearing(with_lengths, checked):
     A = with_lengths([5, 97, 96, 20_000], 20_000)
     plan = checked(A, "column_sweeps", blocks=1, threads=64)
-    assert plan.formats[0].arrays["spare_rows"].size == 1 + scattering.MOST_SUMS - 1
+    assert plan.formats[0].arrays["spare_rows"].size == 1 + MOST_SUMS - 1
     assert (len(plan.launches), plan.deterministic) == (1, False)
 
 

@@ -9,15 +9,15 @@ from kernelbook.spmv import as_matrix, build
 from kernelbook.spmv.building import Builder
 from kernelbook.spmv.matrix import families, limits
 from kernelbook.spmv.reference import Reference
-from kernelbook.spmv.tuning import candidates, traits
-from kernelbook.spmv.tuning.heuristics import Rules
-from kernelbook.spmv.tuning.traits import Traits
+from kernelbook.spmv.tuning import candidates
+from kernelbook.spmv.tuning.heuristics import Heuristics, features
+from kernelbook.spmv.tuning.heuristics.features import MatrixFeatures
 
 
 def chosen(A, deterministic=False):
     """On a card of one SM, a small matrix counts as large."""
     matrix = as_matrix(A, np.float32)
-    return Builder(matrix).plan(Rules(matrix, deterministic, multiprocessors=1).design())
+    return Builder(matrix).plan(Heuristics(matrix, deterministic, multiprocessors=1).design())
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_every_choice_can_be_built_and_is_deterministic_if_asked(entry):
 
 def test_strays_that_the_sample_misses_do_not_become_diagonals(monkeypatch):
     stencil = families.generate("stencil_5", 50_000)
-    monkeypatch.setattr(traits, "_sample", lambda matrix: as_matrix(stencil))
+    monkeypatch.setattr(features, "_sample", lambda matrix: as_matrix(stencil))
     strays = sparse.random_array((2000, 10_000), density=5e-4, rng=0)
     assert chosen(sparse.vstack([stencil, strays])).padding < 1.1
 
@@ -83,17 +83,17 @@ def test_a_matrix_with_no_room_for_pads_gets_none_and_so_does_its_transpose(
 
 
 def test_a_sample_tells_what_the_whole_would(monkeypatch):
-    monkeypatch.setattr(traits, "_SAMPLED", 2**15)
-    monkeypatch.setattr(traits, "_STRETCHES", 4)
+    monkeypatch.setattr(features, "_SAMPLED", 2**15)
+    monkeypatch.setattr(features, "_STRETCHES", 4)
     matrix = as_matrix(families.generate("geometric", 300_000))
-    sample, whole = Traits(matrix), Traits(matrix, sampled=False)
-    assert traits._sample(matrix).nonzeros < matrix.nonzeros / 4
+    sample, whole = MatrixFeatures(matrix), MatrixFeatures(matrix, sampled=False)
+    assert features._sample(matrix).nonzeros < matrix.nonzeros / 4
     for trait in "sectors", "busy_lanes", "panel_entries":
         assert getattr(sample, trait) == pytest.approx(getattr(whole, trait), rel=0.15)
 
 
 def test_traits_of_the_identity():
-    found = Traits(as_matrix(sparse.eye_array(8192, dtype=np.float32)))
+    found = MatrixFeatures(as_matrix(sparse.eye_array(8192, dtype=np.float32)))
     assert (found.tile, found.diagonal_fill(), found.sectors, found.busy_lanes) == (1, 1, 1 / 8, 1)
     assert (found.lines(by_thread=True), found.lines(by_thread=False)) == (1, 32)
 

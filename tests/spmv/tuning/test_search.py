@@ -15,9 +15,9 @@ from kernelbook.spmv.building import Builder
 from kernelbook.spmv.design import Design
 from kernelbook.spmv.reference import Reference
 from kernelbook.spmv.templates import CATALOGUE, PARAMETERS, Parameter, Template
-from kernelbook.spmv.tuning import bands, candidates, refining, strategies
+from kernelbook.spmv.tuning import band_search, candidates, refining, strategies
 from kernelbook.spmv.tuning.divisions import BY_LENGTH
-from kernelbook.spmv.tuning.search import Clock, Rules, Search
+from kernelbook.spmv.tuning.search import Clock, Search, SearchOptions
 
 
 class Scripted:
@@ -47,7 +47,7 @@ def launches(count, template="warp_per_row", **parameters):
 def search(matrix):
     def run(clock, ideas=None, **rules):
         ideas = ideas or {"lanes": launches(20)}
-        return Search(matrix, ideas, Rules(**rules), Clock(clock.now, clock.time_us)).run()
+        return Search(matrix, ideas, SearchOptions(**rules), Clock(clock.now, clock.time_us)).run()
 
     return run
 
@@ -151,8 +151,8 @@ def by_bands(matrix):
     ideas = {"lanes": launches(1), "sorted": [Design.of("warp_per_row", sort=True, lanes=4, compress=False)]}
 
     def run(clock, **rules):
-        search = Search(two_kinds, ideas, Rules(**rules), Clock(clock.now, clock.time_us))
-        return search.run(lambda whole: bands.explore(whole, lambda _: ideas))
+        search = Search(two_kinds, ideas, SearchOptions(**rules), Clock(clock.now, clock.time_us))
+        return search.run(lambda whole: band_search.explore(whole, lambda _: ideas))
 
     two_kinds = as_matrix(sparse.vstack([matrix.to_scipy(), sparse.eye_array(40, 300, dtype=np.float32)]))
     run.reference, run.ideas = Reference(two_kinds), ideas
@@ -228,7 +228,9 @@ def test_the_winner_is_tried_again_with_its_values_and_its_share_of_l2_changed(m
     few = matrix.to_scipy()
     few.data[:] = np.arange(few.nnz) % 3 + 1
     clock, ideas = Scripted(5, 4, 6), {"lists": [Design.of("column_lists", threads=32)]}
-    plan = Search(as_matrix(few), ideas, Rules(), Clock(clock.now, clock.time_us)).run(refining.explore)
+    plan = Search(as_matrix(few), ideas, SearchOptions(), Clock(clock.now, clock.time_us)).run(
+        refining.explore
+    )
     assert plan.trials[["idea", "table", "resident"]].values.tolist() == [
         ["lists", 256, 0],
         [refining.REPACKED, 0, 0],

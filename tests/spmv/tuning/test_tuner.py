@@ -44,9 +44,7 @@ def test_without_a_gpu_tune_points_to_build_and_the_command_says_what_is_missing
 @pytest.mark.parametrize(("took", "counted"), [(0.4, 0.4), (6, 6), (17, 6)])
 def test_compiling_counts_against_the_limit_only_up_to_its_share(matrix, monkeypatch, took, counted):
     monkeypatch.setattr(tuner, "time", SimpleNamespace(perf_counter=iter([0, took]).__next__))
-    monkeypatch.setattr(
-        tuner, "gpu", SimpleNamespace(available=lambda: True, card=lambda: SimpleNamespace(multiprocessors=1))
-    )
+    monkeypatch.setattr(tuner, "gpu", SimpleNamespace(available=lambda: True))
     monkeypatch.setattr(cache_warming, "compiling_meanwhile", contextlib.nullcontext)
-    monkeypatch.setattr(Search, "run", lambda search, explore: search.rules)
+    monkeypatch.setattr(Search, "run", lambda search, explore: search.options)
     assert took - tune(matrix, seconds=10).started == pytest.approx(counted)

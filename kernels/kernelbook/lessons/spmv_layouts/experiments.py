@@ -20,7 +20,9 @@ from kernelbook.spmv.matrix import families
 from kernelbook.spmv.matrix.csr import Matrix
 from kernelbook.spmv.matrix.sources import as_matrix
 from kernelbook.spmv.race.benchmark import entrant, race, with_best_rival
-from kernelbook.spmv.tuning.heuristics import Rules
+from kernelbook.spmv.tuning.heuristics.features import MatrixFeatures
+from kernelbook.spmv.tuning.heuristics.rules import TWO_PANELS_PER_SM
+from kernelbook.spmv.tuning.heuristics.sizing import ListShape, Sizing, SweepShape
 
 LIBRARY = "the library"
 #: From a SciPy matrix to a function of x and y that launches kernels.
@@ -53,19 +55,19 @@ def _sweeping(rungs: Mapping[str, Rung]) -> Iterator[Row]:
 
 def _layouts(matrix: Matrix) -> dict[str, dict[str, Any]]:
     """Each idea in one usual shape. Those that would pad a matrix without bound are left out for it."""
-    rules = Rules(matrix)
+    features, sizing = MatrixFeatures(matrix), Sizing(matrix)
     bands = {"template": "packed_bands", "threads": 128, "table": 0}
     bands |= {"short_row": 0} if matrix.statistics.mean > 128 else {"short_row": 128}
     diagonals = bands | {"diagonal": 1, "rows_per_thread": 4, "batch": 9, "registers": 96}
     designs: dict[str, dict[str, Any]] = {"near columns": bands}
-    if rules.traits.diagonal_fill() > 0.5:
+    if features.diagonal_fill() > 0.5:
         designs |= {"diagonals": diagonals, "+ packed values": diagonals | {"table": 256}}
-    if rules.traits.tile > 1:
-        designs["tiles"] = bands | {"tile": rules.traits.tile, "registers": 96}
+    if features.tile > 1:
+        designs["tiles"] = bands | {"tile": features.tile, "registers": 96}
     return designs | {
-        "lists": {"template": "column_lists", "table": 0, **rules.list_shape(16, 256)},
-        "panels": {"template": "column_panels", "table": 0, **rules.panel_shape(512, 2, 6)},
-        "sweeps": {"template": "column_sweeps", "table": 0, **rules.sweep_shape()},
+        "lists": {"template": "column_lists", "table": 0, **sizing.lists(ListShape(run=16, threads=256))},
+        "panels": {"template": "column_panels", "table": 0, **sizing.panels(TWO_PANELS_PER_SM)},
+        "sweeps": {"template": "column_sweeps", "table": 0, **sizing.sweeps(SweepShape())},
     }
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from kernelbook.spmv.building import Builder
 from kernelbook.spmv.design import Design
-from kernelbook.spmv.layouts import WARP, Blocked
+from kernelbook.spmv.layouts import WARP, BlockedLayout
 from kernelbook.spmv.matrix.sources import as_matrix
 from kernelbook.spmv.ragged import ceil_div, total
 
@@ -16,7 +16,7 @@ def busy_share(A: Any, template: str, **parameters: Any) -> float:
     builder, design = Builder(as_matrix(A, host=True)), Design.of(template, **parameters)
     ((part,), (choice,)) = builder.parts(design), design.choices
     layout, resolved = builder.layout(part, choice), builder.resolve(part, choice).parameters
-    assert isinstance(layout, Blocked)
+    assert isinstance(layout, BlockedLayout)
     if layout.place is not None:
         return part.matrix.nonzeros / layout.slots
     team = resolved["lanes"] if layout.team == "lanes" else WARP

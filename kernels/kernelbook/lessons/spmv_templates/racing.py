@@ -11,9 +11,8 @@ from kernelbook.measure.roof import COPY, ROOF
 from kernelbook.measure.timer import Row
 from kernelbook.runtime import gpu
 from kernelbook.spmv.building import Builder
-from kernelbook.spmv.counts import traffic
 from kernelbook.spmv.design import Design
-from kernelbook.spmv.matrix.csr import Matrix
+from kernelbook.spmv.matrix.csr import Matrix, bytes_moved
 from kernelbook.spmv.matrix.families import FAMILIES, generate
 from kernelbook.spmv.matrix.sources import as_matrix
 from kernelbook.spmv.plan import Plan
@@ -46,7 +45,7 @@ def race_designs(designs: Designs, matrix: Matrix, family: str) -> Iterator[Row]
     compile_ahead(ours.values())
     for row in race(matrix, {name: entrant(plan) for name, plan in ours.items()}, family=family):
         plan = ours.get(row["contender"])
-        yield row | {"moved_bytes": traffic(plan) if plan else None}
+        yield row | {"moved_bytes": bytes_moved(plan) if plan else None}
 
 
 def on_every_family(designs: Designs, dtypes: Iterable[Any] = (np.float32,)) -> Iterator[Row]:

@@ -22,7 +22,7 @@ from kernelbook.spmv.matrix.sources import VALUE_TYPES, as_matrix
 from kernelbook.spmv.race import rival, scoreboard
 from kernelbook.spmv.race.benchmark import entrant, geometric_mean, race
 from kernelbook.spmv.race.scoreboard import TUNED
-from kernelbook.spmv.tuning import bands, candidates, search, strategies, tuner
+from kernelbook.spmv.tuning import band_search, candidates, search, strategies, tuner
 
 #: Names the folder that holds the files of `sets.REAL`.
 MATRICES = "KERNELBOOK_MATRICES"
@@ -68,7 +68,7 @@ def _real(name: str) -> Iterator[Row]:
 def _search() -> list[Any]:
     """The candidates for small matrices on a card of one SM, and each idea's kernels, stand for the large."""
     subject: list[Any] = [COPY, tuner.PATIENCE, search.GAIN, search.MOST_BYTES, strategies.BATCH]
-    subject += [strategies.CostModel(), bands.BAND_PATIENCE, bands.WORTH_SEARCHING]
+    subject += [strategies.CostModel(), band_search.BAND_PATIENCE, band_search.WORTH_SEARCHING]
     for entry in (*sets.SETS["eight families"], sets.SETS["scattered"][0], sets.SETS["few values"][1]):
         matrix = as_matrix(entry.make(30_000), np.float32, host=True)
         for designs in candidates.ideas(matrix, multiprocessors=1).values():

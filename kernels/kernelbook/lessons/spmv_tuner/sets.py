@@ -9,12 +9,12 @@ import scipy.sparse
 
 from kernelbook.lessons.spmv_tuner import kinds
 from kernelbook.spmv.matrix import families
-from kernelbook.spmv.matrix.families import FAMILIES, Pattern
+from kernelbook.spmv.matrix.families import FAMILIES, PatternGenerator
 from kernelbook.spmv.matrix.sources import as_matrix
 
 
 class Entry(NamedTuple):
-    kind: Pattern
+    kind: PatternGenerator
     values: Literal["random", "true"] = "random"
 
     @property

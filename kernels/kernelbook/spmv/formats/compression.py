@@ -1,6 +1,6 @@
-"""Stage 4, compression: an index array becomes a formula if one gives it exactly, or else a narrower array.
+"""Compression of index arrays: each becomes a formula if one gives it exactly, or else a narrower array.
 
-Each form here has a twin in `indices.cuh` with the same fields. Only a form's type is compiled in. Its
+Each form here is a struct in `indices.cuh`, with the same fields. Only a form's type is compiled in. Its
 numbers are arguments, so one kernel serves every matrix whose arrays take the same forms.
 """
 
@@ -13,20 +13,23 @@ import numpy as np
 from kernelbook.spmv import ragged
 from kernelbook.spmv.ragged import Array
 
-BRANCHES = 5
+BRANCHES = 5  # the length of Branch's arrays in indices.cuh
 UNSIGNED_NAMES = {"uint8": "unsigned char", "uint16": "unsigned short", "uint32": "unsigned"}
 
 
 class Formula(ABC):
+    """Computes element i of an index array, so that the array need not be stored or loaded."""
+
     nbytes = 0
 
     @classmethod
     @abstractmethod
     def guess(cls, array: Array) -> Self | None:
-        """The only formula of this kind that could give the array, which is not empty."""
+        """The only formula of this kind that could give a non-empty array. It is not checked yet."""
 
     @abstractmethod
-    def at(self, i: Array) -> Array: ...
+    def at(self, i: Array) -> Array:
+        """The elements at these positions."""
 
     @classmethod
     def fit(cls, array: Array) -> Self | None:
@@ -41,6 +44,7 @@ class Formula(ABC):
 
     @property
     def argument(self) -> np.ndarray:
+        """Its numbers, as the members of its CUDA struct."""
         return np.hstack(astuple(self)).astype(np.int32)  # type: ignore[call-overload]
 
 
@@ -77,7 +81,7 @@ class Linear(Formula):
 
 @dataclass(frozen=True)
 class Branch(Formula):
-    """Up to five constant runs. With fewer, the last is repeated."""
+    """Piecewise constant, in up to five stretches. With fewer, the last is repeated to fill the arrays."""
 
     starts: tuple[int, ...]
     values: tuple[int, ...]
@@ -134,7 +138,7 @@ class CycleIncrease(Formula):
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """An array that stays. If it is `padded`, the type's greatest value stands for -1."""
+    """An index array that is kept in memory. If it is `padded`, the type's greatest value stands for -1."""
 
     array: Array
     padded: bool = False
@@ -161,7 +165,7 @@ class Index(NamedTuple):
 
 @dataclass(frozen=True)
 class Fixed:
-    """A number that is compiled in, and so is no argument."""
+    """A number that is compiled into the kernel as a constant, instead of being passed to it."""
 
     value: int
 
@@ -170,7 +174,7 @@ class Fixed:
 
 
 class Switch(NamedTuple):
-    """Whether a kernel needs some of its code. Compression fixes it, so that the compiler drops the rest."""
+    """Whether a branch of the kernel is needed. Compression makes it a constant, to drop unused code."""
 
     on: bool
 
@@ -179,6 +183,7 @@ FORMULAS: tuple[type[Formula], ...] = (Constant, Linear, Branch, CycleLinear, Cy
 
 
 def compress(index: Index) -> Formula | Stored:
+    """The first of the index's formulas that fits, or else the array in the narrowest unsigned type."""
     for kind in index.formulas:
         if formula := kind.fit(index.array):
             return formula
@@ -186,7 +191,7 @@ def compress(index: Index) -> Formula | Stored:
 
 
 def keep(index: Index, dtype: Any = np.uint32) -> Stored:
-    """Always a copy, as the index may be one of the matrix's own arrays."""
+    """The array in `dtype`. It is always a copy, as the index may be one of the matrix's own arrays."""
     return Stored(index.array.view(np.uint32).astype(dtype), index.padded)
 
 

@@ -1,56 +1,48 @@
-"""A part of the matrix in its final format: values in their slots, and every index array compressed."""
+"""`Format`: one part of a matrix as its kernel reads it, with values in slots and index arrays compressed."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal
 
-from kernelbook.spmv import ragged
-from kernelbook.spmv.converting import Part
-from kernelbook.spmv.formats import compression, value_forms
-from kernelbook.spmv.formats.compression import Fixed, Formula, Index, Linear, Stored, Switch
-from kernelbook.spmv.formats.value_forms import Values
-from kernelbook.spmv.layouts.layout import WARP, Given, InSlots, Layout, Writes
-from kernelbook.spmv.matrix import limits
-from kernelbook.spmv.matrix.csr import Matrix
+from kernelbook.spmv.formats.compression import Fixed, Formula, Stored
+from kernelbook.spmv.formats.value_forms import StoredValues
+from kernelbook.spmv.matrix.limits import WARP
 from kernelbook.spmv.ragged import Array, ceil_div
-from kernelbook.spmv.reductions import Reduction
 
-Field = Formula | Stored | Fixed | int
-
-
-class Packing(NamedTuple):
-    """The parameters that every template has for its storage. See `templates.PARAMETERS`."""
-
-    compress: bool
-    table: int
-    resident: int
-
-    @classmethod
-    def of(cls, parameters: Mapping[str, Any]) -> Self:
-        return cls(*(parameters[name] for name in cls._fields))
+#: One member of the struct that a kernel reads as `a.name`, after compression.
+FormatField = Formula | Stored | Fixed | int
+#: The threads that share one unit of work. "lanes" is some of a warp's: as many as that parameter says.
+TeamKind = Literal["thread", "lanes", "warp", "block"]
+#: How many of a kernel's writes to y are atomic adds.
+Atomics = Literal["none", "some", "all"]
+#: `caches.cuh` takes the share of a format that stays in L2 in sixteenths.
+_RESIDENT_STEPS = 16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Format:
-    """All that a kernel reads but x. It holds on to nothing else, so the earlier stages can be freed."""
+    """All that a kernel reads but x. It does not refer to the earlier stages, so their arrays can be freed.
 
-    values: Values
-    fields: dict[str, Field]
+    The attributes from `layout` to `waits_itself` are copied from the `Layout`, which describes them.
+    """
+
+    values: StoredValues
+    fields: dict[str, FormatField]
     nonzeros: int
     rows: int
-    cleared_rows: int
-    first_column: int
-    walk: str
-    team: str
+    cleared_rows: int  # how many rows of y a launch must clear before the kernel adds to them
+    first_column: int  # of the part, in the whole matrix
+    layout: str
+    device_function: str
+    team: TeamKind
     teams: int
     most_threads: int
     least_blocks: int
-    reduction: str
-    atomics: str
-    shared_bytes: int
+    waits_itself: bool
+    reduction: str  # the name of its CUDA struct
+    atomics: Atomics
+    shared_bytes: int  # the dynamic shared memory of a block
     deterministic: bool
-    waits: bool
-    resident_bytes: int
+    resident_bytes: int  # how much of it is to stay in L2 between products
 
     def __repr__(self) -> str:
         lines = [("values", self.values), *self.fields.items()]
@@ -67,73 +59,19 @@ class Format:
 
     @property
     def resident(self) -> int:
-        """The sixteenths of it that are to stay in L2."""
-        return min(round(16 * self.resident_bytes / max(self.nbytes, 1)), 16)
+        """How many sixteenths of its bytes are to stay in L2."""
+        return min(round(_RESIDENT_STEPS * self.resident_bytes / max(self.nbytes, 1)), _RESIDENT_STEPS)
 
     @property
-    def cleared(self) -> Field:
-        """Where in y the `cleared_rows` are, which must be zero before the kernel adds to them."""
+    def cleared(self) -> FormatField:
+        """Where in y each of the `cleared_rows` is."""
         return self.fields.get("atomic_y_row", self.fields["y_row"])
 
     def blocks(self, threads: int, lanes: int) -> int:
+        """The size of the grid, for these values of the parameters `threads` and `lanes`."""
         team = {"thread": 1, "lanes": lanes, "warp": WARP, "block": threads}[self.team]
         return ceil_div(self.teams * team, threads)
 
 
-def store(part: Part, layout: Layout, reduction: Reduction, packing: Packing) -> Format:
-    """It shares no memory with the matrix. A layout that cannot work raises ValueError first."""
-    matrix, itemsize = part.matrix, part.matrix.dtype.itemsize
-    if (needed := reduction.shared_values * itemsize) > limits.SHARED_BYTES:
-        raise ValueError(
-            f"a block would keep {reduction.shared_values:,} sums in {needed:,} bytes of shared "
-            f"memory, and has {limits.SHARED_BYTES:,}: lower block_rows, block_nonzeros or row_pieces, "
-            "or raise piece"
-        )
-    place, (compress, table, resident) = places(matrix, layout), packing
-
-    def field(given: Given) -> Field:
-        if isinstance(given, InSlots):
-            given = Index(ragged.placed(given.array, place, layout.slots, -1), padded=place is not None)
-        if isinstance(given, Index):
-            return compression.compress(given) if compress else compression.keep(given)
-        if isinstance(given, Switch):
-            return Fixed(int(given.on)) if compress else int(given.on)
-        return given
-
-    fields = {name: field(given) for name, given in {**layout.fields, **reduction.fields}.items()}
-    # Rows that were never moved need no array, even in a format that is left uncompressed.
-    fields["y_row"] = Linear.fit(part.y_rows) or field(Index(part.y_rows))
-    atomics, atomic_rows = Writes("all") if part.shares_rows else reduction.writes
-    cleared_rows = 0 if atomics == "none" else matrix.shape[0]
-    if atomic_rows is not None:
-        fields["atomic_y_row"] = compression.keep(Index(part.y_rows[atomic_rows]))
-        cleared_rows = atomic_rows.size
-    return Format(
-        value_forms.pack(matrix, layout.slots, place, table if compress else 0, layout.line),
-        fields,
-        nonzeros=matrix.nonzeros,
-        rows=matrix.shape[0],
-        cleared_rows=cleared_rows,
-        first_column=part.first_column,
-        walk=layout.walk,
-        team=layout.team,
-        teams=layout.teams,
-        most_threads=layout.most_threads,
-        # Unless told that one block will do, the compiler aims at 32 registers: too few for doubles.
-        least_blocks=max(layout.least_blocks, int(itemsize == 8)),
-        reduction=reduction.struct,
-        atomics=atomics,
-        shared_bytes=(layout.shared_values + reduction.shared_values) * itemsize,
-        deterministic=atomics == "none" and not layout.shared_atomics,
-        waits=layout.waits,
-        resident_bytes=resident << 20,
-    )
-
-
-def places(matrix: Matrix, layout: Layout) -> Array | None:
-    """Each non-zero's slot, or None if they stay in CSR order."""
-    if layout.place is None:
-        return None
-    advice = "lower piece, sort the rows, or choose a template that pads less"
-    limits.require_slots(layout.slots, matrix.nonzeros, matrix.dtype, matrix.device, advice)
-    return layout.place()
+def places(matrix: Any, layout: Any) -> Array | None:
+    return layout.places(matrix)

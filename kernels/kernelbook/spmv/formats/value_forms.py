@@ -1,4 +1,8 @@
-"""Stage 4 for values: those that repeat are stored once. Each form has a twin in `values.cuh`.
+"""Compression of a matrix's values: those that repeat are stored once.
+
+There are four forms, each a struct of the same name in `values.cuh`. `EveryValue` has a value for each slot,
+`OneValue` one for the whole matrix, `LineValues` one for each *line* of neighbouring slots, and `CodedValues`
+an 8- or 16-bit code for each slot, which indexes a table.
 
 Values are compared as bit patterns, so 0.0 and -0.0 differ, and no form changes a bit.
 """
@@ -15,17 +19,21 @@ from kernelbook.spmv.formats.compression import UNSIGNED_NAMES
 from kernelbook.spmv.matrix.csr import Matrix
 from kernelbook.spmv.ragged import Array, ceil_div
 
-_LONGEST_LINE = 2**30
+_LONGEST_LINE = 2**30  # slots
+#: Codes are used only if a value comes at least this often, on average. Otherwise the table saves little.
+_LEAST_REPEATS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Values:
+class StoredValues:
+    """A part's values, in one of the four forms."""
+
     form: Literal["EveryValue", "OneValue", "LineValues", "CodedValues"]
     dtype: np.dtype
     slots: int
     array: Array | None = None  # a value for each slot or line, or a code for each slot
     table: Array | None = None  # what the codes stand for
-    only: np.generic | None = None
+    only: np.generic | None = None  # the value of a OneValue
     line: int = 0  # the slots that share a value
 
     @property
@@ -38,14 +46,14 @@ class Values:
         code = f", {UNSIGNED_NAMES[self.arrays['values'].dtype.name]}" if self.form == "CodedValues" else ""
         return f"{self.form}<{C_NAMES[self.dtype]}{code}{f', {self.line}' if self.line else ''}>"
 
-    def copy(self) -> "Values":
-        """Codes never change, so they stay shared."""
+    def copy(self) -> "StoredValues":
+        """A copy that can be given new values. An update never changes codes, so those stay shared."""
         if self.table is not None:
             return replace(self, table=self.table.copy())
         return self if self.array is None else replace(self, array=self.array.copy())
 
     def holding(self, slots: Array) -> tuple[Array, Array]:
-        """The array of values, and the element of it that each of these slots reads."""
+        """The array that holds the numbers, and the index in it that each of these slots reads."""
         if self.form == "CodedValues":
             return self.table, self.arrays["values"][slots].astype(np.int32)
         return self.arrays["values"], slots // self.line if self.line else slots
@@ -59,37 +67,48 @@ class Values:
         )
 
 
-#: From values and their array module to the same, or to a form of as many slots that has yet to be filled.
-Reform = Callable[[Values, Any], Values]
+#: `refillable` or `unpacked`. It takes values and their array module, and returns either those values or
+#: another form with as many slots, whose array is not filled in yet.
+Reform = Callable[[StoredValues, Any], StoredValues]
 
 
-def refillable(values: Values, xp: Any) -> Values:
-    """One value is an argument of the launch, where a CUDA graph would keep it. A line's is in memory."""
+def refillable(values: StoredValues, xp: Any) -> StoredValues:
+    """The same form if an update can overwrite it in memory, and otherwise the nearest one that it can.
+
+    A `OneValue` is a kernel argument, so a captured CUDA graph would keep the old number. It becomes a
+    `LineValues` with very long lines.
+    """
     if values.form != "OneValue":
         return values
     lines = xp.empty(ceil_div(values.slots, _LONGEST_LINE), values.dtype)
-    return Values("LineValues", values.dtype, values.slots, lines, line=_LONGEST_LINE)
+    return StoredValues("LineValues", values.dtype, values.slots, lines, line=_LONGEST_LINE)
 
 
-def unpacked(values: Values, xp: Any) -> Values:
+def unpacked(values: StoredValues, xp: Any) -> StoredValues:
+    """The form that can hold any values: one for each slot."""
     if values.form == "EveryValue":
         return values
-    return Values("EveryValue", values.dtype, values.slots, xp.empty(values.slots, values.dtype))
+    return StoredValues("EveryValue", values.dtype, values.slots, xp.empty(values.slots, values.dtype))
 
 
-def pack(matrix: Matrix, slots: int, place: Array | None, most: int, line: int) -> Values:
-    """The smallest form, if there are no more than `most` different values. `place` is each one's slot."""
+def pack(matrix: Matrix, slots: int, place: Array | None, *, most: int, line: int) -> StoredValues:
+    """The values in their smallest form, or one for each slot if more than `most` of them differ.
+
+    `place` is each non-zero's slot, or None for CSR order, and `line` is the length to try for a line.
+    """
     xp, dtype, words = ragged.module(matrix.values), matrix.dtype, bits(matrix.values)
     table = matrix.distinct_values if most else None
-    # A pad borrows some value and multiplies it by 0, which only a finite one survives.
+    # In a packed form a pad reads a real value and multiplies it by 0, which gives 0 only if it is finite.
     if table is not None and 0 < table.size <= most and not ragged.some(~xp.isfinite(table)):
         if table.size == 1:
-            return Values("OneValue", dtype, slots, only=ragged.on_host(table)[0])
+            return StoredValues("OneValue", dtype, slots, only=ragged.on_host(table)[0])
         in_line = (xp.arange(slots, dtype=np.int32) if place is None else place) // line
         lines = ragged.placed(words, in_line, ceil_div(slots, line), 0)
         if not ragged.some(lines[in_line] != words):
-            return Values("LineValues", dtype, slots, lines.view(dtype), line=line)
-        if table.size <= matrix.nonzeros // 4:  # or they hardly repeat
+            return StoredValues("LineValues", dtype, slots, lines.view(dtype), line=line)
+        if table.size <= matrix.nonzeros // _LEAST_REPEATS:
             codes = xp.searchsorted(bits(table), words).astype(np.min_scalar_type(table.size - 1))
-            return Values("CodedValues", dtype, slots, ragged.placed(codes, place, slots, 0), table.copy())
-    return Values("EveryValue", dtype, slots, ragged.placed(matrix.values, place, slots, 0))
+            return StoredValues(
+                "CodedValues", dtype, slots, ragged.placed(codes, place, slots, 0), table.copy()
+            )
+    return StoredValues("EveryValue", dtype, slots, ragged.placed(matrix.values, place, slots, 0))

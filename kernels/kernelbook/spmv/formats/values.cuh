@@ -1,8 +1,9 @@
 #pragma once
 #include "spmv/formats/caches.cuh"
-// The forms that a matrix's values can take. `load<N>(slot)` asks for N neighbouring slots, and what it returns
-// gives their values by []. The two are apart so that a kernel can have many loads in flight.
+// The forms that a matrix's values can take. `load<N>(slot)` starts loading N neighbouring slots, and [] on its
+// result gives their values. These are two steps so that a kernel can have many loads in flight.
 
+// Any 32 bits of a loaded word, for AllLoaded in sums.cuh.
 __device__ inline int some_bits(unsigned word) { return word; }
 __device__ inline int some_bits(uint2 word) { return word.x; }
 __device__ inline int some_bits(uint4 word) { return word.x; }
@@ -22,6 +23,7 @@ template <class T, int N> struct Pack {
   }
 };
 
+// Stands in for a Pack whose elements are all equal.
 template <class Value> struct Repeated {
   Value value;
   __device__ int bits() const { return 0; }
@@ -66,7 +68,7 @@ template <class Value, class Code> struct CodedValues {
 };
 // [/forms]
 
-// A lane's RUN entries of a warp's chunk, in loads of up to 16 bytes. Those of a warp lie side by side.
+// A lane's RUN entries of a warp's chunk, in loads of up to 16 bytes. in_packs in layouts/chunks.py lays them out.
 template <class T, int RUN, class Form = EveryValue<T>> struct RunOf {
   static constexpr int N = RUN * sizeof(T) < 16 ? RUN : 16 / sizeof(T), PACKS = RUN / N;
   decltype(Form().template load<N>(0)) packs[PACKS];

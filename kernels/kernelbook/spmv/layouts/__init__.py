@@ -1,31 +1,44 @@
-"""Stage 3, layout: the slot in memory of each non-zero, and the index arrays that lead a kernel to it.
+"""Stage 3, layout: where in memory each non-zero is stored, and the index arrays that lead a kernel to it.
 
-A layout holds no values, so its size is known before anything large is made. Each has a twin in the header
-beside it, which walks the slots and hands its sums to a reduction. A thread's non-zeros are called its run.
+Each layout is a Python function that computes those arrays, and a CUDA header that reads them, multiplies,
+and hands its sums to a reduction. The function, its module, its header and its template share one name.
+A layout holds no values, so its size is known before anything large is allocated.
+
+A *slot* is one position in the stored arrays, and holds a non-zero or a *pad*. A *run* is the non-zeros of
+one thread. A *piece* is a row, or a part of a row that was too long.
+
+The functions below hide their modules: `layouts.packed_bands` is the function. To get anything else from such
+a module, write `from kernelbook.spmv.layouts.packed_bands import ...`.
 """
 
-from kernelbook.spmv.layouts.gathering import column_lists
-from kernelbook.spmv.layouts.layout import WARP, Blocked, Layout
-from kernelbook.spmv.layouts.packing import packed_bands
-from kernelbook.spmv.layouts.panels import column_panels
-from kernelbook.spmv.layouts.pieces import block_pieces, grouped_warp_pieces, warp_pieces
-from kernelbook.spmv.layouts.scattering import column_sweeps
-from kernelbook.spmv.layouts.slices import block_slices, one_slice, tiles, warp_slices, wide_warp_slices
+from kernelbook.spmv.layouts.block_per_row import block_per_row
+from kernelbook.spmv.layouts.block_slices import block_slices
+from kernelbook.spmv.layouts.column_lists import column_lists
+from kernelbook.spmv.layouts.column_panels import column_panels
+from kernelbook.spmv.layouts.column_sweeps import column_sweeps
+from kernelbook.spmv.layouts.equal_nonzeros import equal_nonzeros
+from kernelbook.spmv.layouts.layout import BlockedLayout, Layout
+from kernelbook.spmv.layouts.one_slice import one_slice
+from kernelbook.spmv.layouts.packed_bands import packed_bands
+from kernelbook.spmv.layouts.shared_warp_sums import shared_warp_sums
+from kernelbook.spmv.layouts.warp_per_row import warp_per_row
+from kernelbook.spmv.layouts.warp_slices import shared_warp_slices, warp_slices
+from kernelbook.spmv.matrix.limits import WARP
 
 __all__ = [
     "WARP",
-    "Blocked",
+    "BlockedLayout",
     "Layout",
-    "block_pieces",
+    "block_per_row",
     "block_slices",
     "column_lists",
     "column_panels",
     "column_sweeps",
-    "grouped_warp_pieces",
+    "equal_nonzeros",
     "one_slice",
     "packed_bands",
-    "tiles",
-    "warp_pieces",
+    "shared_warp_slices",
+    "shared_warp_sums",
+    "warp_per_row",
     "warp_slices",
-    "wide_warp_slices",
 ]

@@ -1,9 +1,10 @@
 #pragma once
 #include "spmv/sums.cuh"
 // Layout: a block gathers the columns that its rows use into shared memory, once each and in order.
-// An entry holds a place in that copy. Each thread takes an equal run of entries, wherever rows end.
+// An entry stores its place in that copy, instead of a column.
+// Each thread takes an equal run of entries, wherever rows end.
 
-// A warp's next few groups of the list. A group is 32 columns that share a base.
+// One lane's columns from the next A::gathers groups of the block's list. A group is 32 columns that share a base.
 template <class A> struct Listed {
   int column[A::gathers];
   __device__ Listed(const A& a, int group) {
@@ -20,6 +21,7 @@ template <class A> struct Listed {
   }
 };
 
+// Starts bringing to L2 all that a later block will read of the matrix.
 template <class A> __device__ void prefetch_block(const A& a, int block) {
   const int size = A::run * blockDim.x, group = a.block_first_group[block], groups = a.block_first_group[block + 1] - group;
   a.values.prefetch(block * size, size);
@@ -33,8 +35,8 @@ template <class A, class Reduction>
 __device__ void column_lists(const A& a, Input<A> x, int block, Reduction reduce) {
   using Value = typename A::Value;
   extern __shared__ double shared_memory[];
-  __shared__ Value left_open[32];  // by each warp, of a row that a later warp ends
-  __shared__ bool ends_a_row[32];
+  __shared__ Value left_open[32];  // each warp's partial sum of a row that a later warp ends
+  __shared__ bool ends_a_row[32];  // whether any row ends in each warp
   const int lane = threadIdx.x % 32, warp = warp_in_block(), warps = blockDim.x / 32, chunk = block * warps + warp;
   const int first = a.block_first_group[block], groups = a.block_first_group[block + 1] - first;
   const RunOf<unsigned, A::run / 2> places({a.places.array}, chunk);

@@ -2,7 +2,7 @@
 #include "spmv/sums.cuh"
 // Layout: a warp takes chunks of 32 equal runs, all in one panel of columns, whose x is in shared memory.
 
-constexpr int RUN = 8, CHUNK = 32 * RUN;  // as in panels.py
+constexpr int RUN = 8, CHUNK = 32 * RUN;  // as in column_panels.py
 
 // All that a lane reads of one chunk, fetched in a single trip to memory.
 template <class A> struct Run {
@@ -10,7 +10,8 @@ template <class A> struct Run {
   unsigned short column[RUN];
   unsigned ends;  // bit j is set if entry j ends a sum. Pads come after the last, so they reach no sum
   unsigned before;  // how many sums the lower lanes end
-  int row[A::row_batch];  // of the chunk's sums number lane, lane + 32, ... Doubled, and odd if the row has other sums
+  // The rows of the chunk's sums number lane, lane + 32, ... Each is doubled, and odd if the row has other sums.
+  int row[A::row_batch];
 
   __device__ Run(const A& a, int chunk, int first_sum) : value(a.values, chunk) {
     const int lane = threadIdx.x % 32;
@@ -28,7 +29,8 @@ template <class A> struct Run {
   }
 };
 
-// Adds one chunk's sums to y, and returns how many there were. `staged` is the warp's own.
+// Adds one chunk's sums to y, and returns how many there were. The sums are first collected in `staged`,
+// the warp's own shared memory, so that neighbouring lanes write neighbouring rows.
 template <class A, class Value>
 __device__ int add_chunk(const A& a, int chunk, int first_sum, const Value* x, Value* staged, Output<A> y) {
   const int lane = threadIdx.x % 32;
@@ -61,7 +63,8 @@ __device__ int add_chunk(const A& a, int chunk, int first_sum, const Value* x, V
   return sums;
 }
 
-// A block has a stretch of the chunks. For each panel in it, the warps copy x together and then part.
+// A block has a range of chunks. For each panel in that range, the whole block copies the panel's x to shared
+// memory, and then each warp takes its share of the panel's chunks.
 template <class A, class Reduction>
 __device__ void column_panels(const A& a, Input<A> x, int block, Reduction reduce) {
   extern __shared__ double shared_memory[];

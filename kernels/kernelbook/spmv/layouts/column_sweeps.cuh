@@ -2,7 +2,7 @@
 #include "spmv/sums.cuh"
 // Layout: a block keeps a band of y in shared memory, and each warp sweeps a stretch of the band's entries in column order.
 
-constexpr int SWEPT = 4;  // RUN in scattering.py
+constexpr int SWEPT = 4;  // a thread's entries in one chunk: RUN in column_sweeps.py
 constexpr int FOR_PADS = 32;  // the first sums, one for each lane, are thrown away
 
 template <class Narrow> __device__ RunOf<Narrow, SWEPT> swept(Stored<Narrow> indices, int chunk) { return {{indices.array}, chunk}; }
@@ -17,7 +17,7 @@ template <class A> struct SweptRun {
       : value(a.values, chunk), number(swept(a.sum_numbers, chunk)), offset(swept(a.offsets, chunk)), base(a.chunk_base[chunk]) {}
 };
 
-// Stores `sum` if `at` still holds what was `seen` there.
+// Compare and swap: stores `sum` if `at` still holds what was `seen` there, and returns whether it did.
 __device__ inline bool swapped(float* at, float seen, float sum) {
   return atomicCAS((int*)at, __float_as_int(seen), __float_as_int(sum)) == __float_as_int(seen);
 }
@@ -26,7 +26,8 @@ __device__ inline bool swapped(double* at, double seen, double sum) {
   return atomicCAS((unsigned long long*)at, bits, __double_as_longlong(sum)) == bits;
 }
 
-// In shared memory atomicAdd is a loop of a load and a swap. Here a run's loads go together, and then its swaps.
+// Adds a run's products to their sums. In shared memory, a floating-point atomicAdd is a loop of a load and a
+// compare-and-swap. Here all the loads go first and then all the swaps, and only a swap that fails uses the loop.
 template <class Value, class Numbers> __device__ void add_run(Value* sums, Numbers number, const Value (&product)[SWEPT]) {
   Value seen[SWEPT];
   bool done[SWEPT], all_done = true;
@@ -46,7 +47,8 @@ __device__ void column_sweeps(const A& a, Input<A> x, int block, Reduction reduc
   extern __shared__ double shared_memory[];
   Value* const sums = (Value*)shared_memory;
   const int top = a.block_top[block], height = a.block_height[block], spares = a.block_spares[block];
-  // The blocks of a band take its stretches in turn. So a block's warps are far apart, and seldom want one sum.
+  // The band's chunks are cut into a stretch for each warp, dealt out to the band's blocks in turn. So the warps
+  // of one block work on columns that are far apart, and seldom add to the same sum at once.
   const int sharers = a.block_sharers[block], stretch = warp_in_block() * sharers + a.block_share[block];
   const int stretches = blockDim.x / 32 * sharers, chunks = a.block_chunks[block];
   const int each = chunks / stretches, longer = chunks % stretches;

@@ -1,28 +1,30 @@
-"""What every layout gives the later stages."""
+"""`Layout`, which every layout function returns: the slots, the index arrays and the needs of the launch."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from kernelbook.spmv.blocking import Blocking, Level
 from kernelbook.spmv.formats.compression import CycleIncrease, Fixed, Index, Linear, Stored, Switch
+from kernelbook.spmv.formats.storage import Atomics, TeamKind
+from kernelbook.spmv.matrix import limits
 from kernelbook.spmv.matrix.csr import Matrix
+from kernelbook.spmv.matrix.limits import WARP
 from kernelbook.spmv.ragged import Array
 
-WARP = 32
+#: The furthest that an offset array's end is moved. It keeps the end within a 32-bit index.
+_MOST_END_PADDING = 2**20
 
 
-class InSlots(NamedTuple):
-    """An index for each non-zero, which goes in its slot as its value does. A pad's is -1."""
+class SlotIndex(NamedTuple):
+    """An index for each non-zero, such as its column. It is stored in the non-zero's slot; a pad gets -1."""
 
     array: Array
 
 
-Given = Index | InSlots | Stored | Fixed | Switch | int
-#: What a kernel reads as `a.name`.
-Fields = Mapping[str, Given]
-Team = Literal["thread", "lanes", "warp", "block"]
-Atomics = Literal["none", "some", "all"]
+#: One member of the struct that a kernel reads as `a.name`, before compression.
+RawField = Index | SlotIndex | Stored | Fixed | Switch | int
+RawFields = Mapping[str, RawField]
 
 
 class Writes(NamedTuple):
@@ -32,58 +34,103 @@ class Writes(NamedTuple):
     atomic_rows: Array | None = None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Layout:
-    walk: str  # the device function, in the header of the same name
-    team: Team  # what the launch needs `teams` of
+    """Where one matrix's non-zeros go, and what the kernel that reads them needs.
+
+    Attributes:
+        name: That of its header in `spmv/layouts/`.
+        device_function: The function in that header that the kernel calls, if its name is not `name`.
+        team: The group of threads that takes one unit of work.
+        teams: How many such groups the launch needs.
+        slots: The number of non-zeros and pads.
+        place: Computes each non-zero's slot. None leaves the non-zeros in CSR order.
+        fields: The index arrays and numbers that the header reads.
+        row_of_sum: The row of each sum that it hands to the reduction. None if it writes y itself.
+        writes: Which rows it adds to atomically, if its sums go straight to y.
+        shared_values: The elements of x or y that a block keeps in shared memory.
+        shared_atomics: Whether it adds atomically in shared memory, and so in no fixed order.
+        most_threads: The first of `__launch_bounds__`: the most threads in a block.
+        least_blocks: The second: the blocks that must fit on an SM, which caps a thread's registers.
+            0 leaves that to the compiler.
+        line: How many neighbouring slots are likely to hold equal values, as a stencil's diagonal does.
+        waits_itself: Whether the header calls `wait_for_earlier_kernels` where it needs to. If not, the
+            generated kernel calls it first.
+    """
+
+    name: str
+    device_function: str = ""
+    team: TeamKind
     teams: int
-    slots: int  # non-zeros and pads
-    place: Callable[[], Array] | None  # gives each non-zero's slot; None leaves them in CSR order
-    fields: Fields
-    row_of_sum: Index | None = None  # for each sum that it hands to the reduction; None if it knows the rows
-    writes: Writes = Writes()  # if its sums go straight to y  # noqa: RUF009
-    shared_values: int = 0  # of x or y, that a block keeps in shared memory
-    most_threads: int = 1024  # to a block
-    least_blocks: int = 0  # of those on an SM, which decides a thread's registers. 0 leaves it open
-    shared_atomics: bool = False  # whether it adds in shared memory, in no fixed order
-    line: int = WARP  # slots that may well hold one value, such as a stencil's diagonal
-    waits: bool = False  # whether the walk says for itself when to wait for earlier kernels, if at all
+    slots: int
+    place: Callable[[], Array] | None
+    fields: RawFields
+    row_of_sum: Index | None = None
+    writes: Writes = Writes()  # noqa: RUF009
+    shared_values: int = 0
+    shared_atomics: bool = False
+    most_threads: int = limits.MAX_THREADS
+    least_blocks: int = 0
+    line: int = WARP
+    waits_itself: bool = False
 
     def __repr__(self) -> str:
         sums = f" for {self.row_of_sum.array.size:,} sums" if self.row_of_sum else ""
-        return f"<Layout {self.walk}: {self.slots:,} slots{sums}>"
+        return f"<Layout {self.name}: {self.slots:,} slots{sums}>"
+
+    def places(self, matrix: Matrix) -> Array | None:
+        """Each non-zero's slot, or None for CSR order. It first checks that the slots will fit in memory."""
+        if self.place is None:
+            return None
+        advice = "lower piece, sort the rows, or choose a template that pads less"
+        limits.require_slots(self.slots, matrix, advice)
+        return self.place()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Blocked(Layout):
-    """A layout that follows a blocking, whose levels a reduction may use to gather a row's sums."""
+class BlockedLayout(Layout):
+    """A layout made from a `Blocking`, as AlphaSparse's are. A reduction uses it to find a row's sums."""
 
     blocking: Blocking
-    summed: Level  # its units are the sums
+    summed: Level  # the level whose units each give one sum
 
     @classmethod
     def of(
         cls,
         matrix: Matrix,
-        walk: str,
         blocking: Blocking,
+        *,
+        name: str,
         summed: Level,
-        team: Team,
+        team: TeamKind,
         teams: int,
-        fields: Fields,
+        fields: RawFields,
+        device_function: str = "",
         slots: int = 0,
         place: Callable[[], Array] | None = None,
     ) -> Self:
-        """With a column in every slot."""
-        slots, fields = slots if place else matrix.nonzeros, {"columns": InSlots(matrix.columns), **fields}
-        rows = Index(summed.rows[:-1], (Linear, CycleIncrease))
-        writes = Writes("all" if len(summed) > matrix.shape[0] else "none")
-        return cls(walk, team, teams, slots, place, fields, rows, writes, blocking=blocking, summed=summed)
+        """Adds what all such layouts have: a column in every slot, and the row of every sum."""
+        return cls(
+            name=name,
+            device_function=device_function,
+            team=team,
+            teams=teams,
+            slots=slots if place else matrix.nonzeros,
+            place=place,
+            fields={"columns": SlotIndex(matrix.columns), **fields},
+            row_of_sum=Index(summed.rows[:-1], (Linear, CycleIncrease)),
+            writes=Writes("all" if len(summed) > matrix.shape[0] else "none"),
+            blocking=blocking,
+            summed=summed,
+        )
 
 
 def offsets_to_padded_end(offsets: Array) -> Index:
-    """Offsets whose last unit, if short, counts as full, so that a formula may fit. Kernels clamp the end."""
+    """The offsets, with a short last unit made as long as the first, so that a linear formula may fit them.
+
+    A kernel that reads them must clamp the last unit to the true end.
+    """
     padded = offsets.copy()
     if offsets.size > 1:
-        padded[-1] = max(int(offsets[-1]), int(offsets[-2]) + min(int(offsets[1]), 2**20))
+        padded[-1] = max(int(offsets[-1]), int(offsets[-2]) + min(int(offsets[1]), _MOST_END_PADDING))
     return Index(padded, (Linear,))

@@ -3,9 +3,10 @@
 // Layout: rows of tiles go to blocks, teams and threads by their length, all in one launch.
 // In a compressed format each a.has_... is a constant, so what the matrix does not use is not compiled.
 
-constexpr int ELSEWHERE = 255;
+constexpr int ELSEWHERE = 255;  // in place of a row's count: a team or a block has this row
 
-// A lane with nothing to do reads a neighbour's slot and drops it: loads under a condition cost far more.
+// Where a lane's next tile is. A lane with none left is not `live`: it reads a neighbour's slot and drops the
+// result, since a load under a condition costs far more.
 struct Entry {
   bool live;
   int slot, column;
@@ -15,12 +16,13 @@ struct Entry {
 template <class A, int ROWS> struct TileSums {
   using Value = typename A::Value;
   static constexpr int SIDE = A::tile, CELLS = SIDE * SIDE;
+  // ROOM is how many values a thread can have in flight, given its registers, and STEPS the batch that fits.
   static constexpr int SPARE = (A::registers - 24) * 3 / int(sizeof(Value)), ROOM = SPARE > 10 ? SPARE : 10;
   static constexpr int FIT = ROWS * CELLS > ROOM ? 1 : ROOM / (ROWS * CELLS);  // more values would spill from registers
   static constexpr int STEPS = A::batch < FIT ? A::batch : FIT;
   Value sum[ROWS][SIDE] = {};
 
-  // Adds STEPS tiles to each row. All their columns and values are asked for, and only then their x.
+  // Adds STEPS tiles to each row. All their columns and values are loaded first, and then their x.
   template <class X, class Locate> __device__ void add(const A& a, X x, Locate locate) {
     Entry entry[STEPS * ROWS];
     unsigned cells[STEPS * ROWS];
@@ -148,7 +150,7 @@ template <class A> struct PackedBands {
     return {a.far_columns, 0, a.first_far, a.far_start[unit], a.far_start[unit + 1]};
   }
 
-  // A block that copies hot columns has waited already.
+  // Waits for the kernel before this one. A block that copies hot columns has done so already.
   __device__ void wait() const {
     if (!a.has_hot) wait_for_earlier_kernels();
   }
@@ -249,6 +251,6 @@ __device__ void packed_bands(const A& a, Input<A> x, int turn, Reduction reduce)
     if (a.has_blocks && turn < teams_from) bands.block_row(turn);
     else if (a.has_teams && turn < threads_from) bands.team_rows(turn - teams_from);
     else if (a.has_slices) bands.thread_rows(turn - threads_from);
-    // A block that has copied x stays, to repay the copy.
+    // A turn is one block's work. A block that has copied x takes further turns, to repay the copy.
   } while (a.has_hot && (turn += gridDim.x) < a.turns);
 }

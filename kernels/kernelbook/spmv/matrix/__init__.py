@@ -1,1 +1,1 @@
-"""The matrix that a plan is made from: its checks, its files and its generators."""
+"""The input matrix: checked CSR, made from another library's matrix, from a file, or by a generator."""

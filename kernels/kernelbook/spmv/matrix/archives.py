@@ -1,4 +1,4 @@
-"""The text of a matrix file, which may be compressed, or lie in an archive as SuiteSparse serves it."""
+"""Opens a Matrix Market file that is compressed, or inside a tar archive as SuiteSparse serves it."""
 
 import bz2
 import contextlib
@@ -23,7 +23,7 @@ _OPENERS: dict[str, Any] = {".gz": gzip.open, ".tgz": gzip.open, ".bz2": bz2.ope
 
 @contextlib.contextmanager
 def text_of(file: IO[bytes], path: Path) -> Iterator[IO[str]]:
-    """The path's suffixes say how the file is packed."""
+    """The file's text, unpacked as it is read. The path's suffixes say how it is packed."""
     name = Path(path.name.lower())
     with _OPENERS.get(name.suffix, contextlib.nullcontext)(file) as unpacked:
         if {".tar", ".tgz"} & set(name.suffixes[-2:]) and name.suffix != ".mtx":
@@ -33,12 +33,12 @@ def text_of(file: IO[bytes], path: Path) -> Iterator[IO[str]]:
 
 
 def _main_matrix(file: IO[bytes], most_bytes: int) -> IO[bytes]:
-    listing: Any = _Listing(file, most_bytes)
+    listing: Any = _BoundedFile(file, most_bytes)
     with tarfile.open(fileobj=listing, mode="r:") as archive:
         members = {PurePosixPath(each.name): each for each in archive if each.isfile()}
     if file.seek(most_bytes) == most_bytes and file.read(1):  # only at its end is the checksum compared
         listing.refuse()
-    # macOS adds a hidden twin of each file.
+    # macOS adds a metadata file ._name beside each file.
     matrices = [name for name in members if name.suffix.lower() == ".mtx" and not name.name.startswith("._")]
     # SuiteSparse has name/name.mtx, beside name_b.mtx, name_coord.mtx and the like.
     main = [name for name in matrices if all(_belongs(other.stem, name.stem) for other in matrices)]
@@ -58,8 +58,8 @@ def _belongs(name: str, main: str) -> bool:
     return name == main or name.startswith(f"{main}_")
 
 
-class _Listing:
-    """A file for `tarfile` to list, which by itself reads a header of any length, and seeks any distance."""
+class _BoundedFile:
+    """Wraps a file while `tarfile` lists it, to bound how much `tarfile` reads and how far it seeks."""
 
     def __init__(self, file: IO[bytes], most_bytes: int) -> None:
         self._file, self._most_bytes, self._left = file, most_bytes, _MAX_LISTING_BYTES

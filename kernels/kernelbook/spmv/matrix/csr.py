@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse
@@ -13,9 +13,11 @@ from kernelbook.runtime.arrays.views import HOST, view
 from kernelbook.spmv import ragged
 from kernelbook.spmv.ragged import Array
 
-#: The longest table of values: a code has at most 16 bits.
+#: The most distinct values that are ever counted: as many as a 16-bit code tells apart.
 MOST_DISTINCT = 2**16
-_ODD = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio: multiplying by it scatters bits
+_HASH_MULTIPLIER = np.uint64(
+    0x9E3779B97F4A7C15
+)  # 2^64 over the golden ratio: multiplying by it scatters bits
 
 
 @dataclass(frozen=True)
@@ -84,16 +86,15 @@ class Matrix:
     def distinct_values(self) -> Array | None:
         """The different values in the order of their bits, or None if there are over `MOST_DISTINCT`."""
         words = bits(self.values)
-        for step in dict.fromkeys(
-            (max(words.size // (2 * MOST_DISTINCT), 1), 1)
-        ):  # a sample often settles it
+        sample_step = max(words.size // (2 * MOST_DISTINCT), 1)
+        for step in dict.fromkeys((sample_step, 1)):  # a sample often has too many, which spares a full sort
             if (found := ragged.distinct(words[::step])).size > MOST_DISTINCT:
                 return None
         return found.view(self.dtype)
 
     @functools.cached_property
     def pattern(self) -> str:
-        """A digest of where the non-zeros are. It is computed where the arrays are, so that nothing moves."""
+        """A digest of where the non-zeros are. It is computed on the arrays' device, to avoid a copy."""
         return "{}x{}-{:016x}{:016x}".format(*self.shape, _digest(self.starts), _digest(self.columns))
 
     def with_rows(self, rows: Array) -> "Matrix":
@@ -109,6 +110,25 @@ class Matrix:
         return scipy.sparse.csr_array(arrays, shape=self.shape, copy=self.device == HOST)
 
 
+class StoredMatrix(Protocol):
+    """A `Matrix` or a `Plan`."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    @property
+    def dtype(self) -> np.dtype: ...
+    @property
+    def nbytes(self) -> int: ...
+
+
+def bytes_moved(stored: StoredMatrix) -> int:
+    """The least memory traffic of one product: the stored matrix, x and y, each once.
+
+    Clearing y, atomic adds and repeated reads of x are left out.
+    """
+    return stored.nbytes + sum(stored.shape) * stored.dtype.itemsize
+
+
 def using(device: int) -> Any:
     """A context in which CuPy works on that device."""
     if device == HOST:
@@ -119,9 +139,10 @@ def using(device: int) -> Any:
 
 
 def _digest(array: Array) -> int:
+    """A 64-bit hash of the elements and their positions. Saved designs hold it, so it must never change."""
     words = ragged.module(array).arange(1, array.size + 1, dtype=np.uint64) << np.uint64(32)
     words |= array.view(np.uint32)
     for _ in range(2):
         words ^= words >> np.uint64(32)
-        words *= _ODD
+        words *= _HASH_MULTIPLIER
     return int(words.sum())

@@ -1,4 +1,4 @@
-"""Eight kinds of matrix, generated at any size. Each is a pattern; `generate` gives it random values."""
+"""Generators of eight families of test matrix, at any size. Each makes a pattern; `generate` adds values."""
 
 import functools
 import math
@@ -10,11 +10,13 @@ import scipy.sparse as sparse
 from scipy.spatial import KDTree
 
 from kernelbook.spmv.matrix import limits
+from kernelbook.spmv.matrix.sources import value_type
 
-Pattern = Callable[[int, np.random.Generator], Any]
+#: Takes a rough number of non-zeros and a random generator, and returns a SciPy sparse matrix.
+PatternGenerator = Callable[[int, np.random.Generator], Any]
 
-SMALLEST = 100
-_QUARTERS = (0.57, 0.19, 0.19, 0.05)  # Graph500's
+SMALLEST = 100  # non-zeros
+_QUARTERS = (0.57, 0.19, 0.19, 0.05)  # the chance that R-MAT picks each quadrant, as in Graph500
 
 
 def generate(family: str, nonzeros: int, dtype: Any = np.float32, seed: int = 0) -> sparse.csr_array:
@@ -28,7 +30,7 @@ def generate(family: str, nonzeros: int, dtype: Any = np.float32, seed: int = 0)
     if not SMALLEST <= nonzeros <= limits.MAX_INDEX:
         raise ValueError(f"nonzeros is {nonzeros:,}: pass from {SMALLEST} to {limits.MAX_INDEX:,}")
     rng = np.random.default_rng(seed)
-    return with_random_values(FAMILIES[family](int(nonzeros), rng), dtype, rng)
+    return with_random_values(FAMILIES[family](int(nonzeros), rng), value_type(dtype), rng)
 
 
 def with_random_values(A: Any, dtype: Any, rng: np.random.Generator) -> sparse.csr_array:
@@ -104,7 +106,7 @@ def mycielski(nonzeros: int, rng: np.random.Generator) -> Any:
     return graph
 
 
-FAMILIES: dict[str, Pattern] = {
+FAMILIES: dict[str, PatternGenerator] = {
     pattern.__name__: pattern
     for pattern in (stencil_5, stencil_27, geometric, block_fem, power_law, circuit, wide_lp, mycielski)
 }

@@ -1,7 +1,7 @@
-"""Matrix Market files, as programs really write them.
+"""The reader of Matrix Market files, which also takes the variations that real programs write.
 
-SciPy's reader would not do. It stops quietly at the first character of a number that it does not know, so
-that 2,5 reads as 2 and 1.5D+02 as 1.5. NumPy's takes a whole number or none.
+SciPy's reader is not used, because it stops quietly at the first character of a number that it does not
+know: 2,5 reads as 2, and 1.5D+02 as 1.5. `numpy.loadtxt` either parses all of a number or raises.
 """
 
 import bisect
@@ -10,7 +10,7 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -23,8 +23,8 @@ from kernelbook.spmv.matrix import archives, limits
 
 #: At any point, a file may have run to `archives.SPARE_BYTES` plus this much for each entry so far.
 MAX_BYTES_AN_ENTRY = 256
-_BLOCK = 2**18
-_MEMORY_FOR_AN_ENTRY = 96
+_BLOCK = 2**18  # characters that are parsed at a time, which is also the limit on a line
+_MEMORY_FOR_AN_ENTRY = 96  # bytes, at the peak of reading and converting
 
 #: The types to try for each field. Many programs call their values integers and then write fractions.
 _FIELDS: dict[str, tuple[str, ...]] = {
@@ -42,26 +42,25 @@ _DATA_LINE = re.compile(r"^[^\S\n]*+[^%\s].*", re.MULTILINE)
 _BARE_EXPONENT = re.compile(r"(\.\d++)([-+]\d{3})\b")  # Fortran drops the letter to fit a third digit
 _NONZERO_NUMBER = re.compile(r"[-+]?[0.]*+[1-9]")
 
-Admit = Callable[[tuple[int, int], int], None]
 _LineNumbers = range | np.ndarray
 
 
 class _Header(NamedTuple):
     shape: tuple[int, int]
     entries: int  # in the file, before any mirroring
-    indices: tuple[str, ...]  # those that start each entry's line: none, in an array
+    indices: tuple[str, ...]  # the names of those that start each entry's line; the format "array" has none
     field: str
     symmetry: str
 
 
 class _Block(NamedTuple):
-    """Whole lines."""
+    """Some whole lines of the file."""
 
-    first: int  # the number of the first
+    first: int  # the line number of the first
     text: str
 
     def data_lines(self) -> np.ndarray:
-        """The numbers of those that are not blank or comments."""
+        """The line numbers of the lines that are not blank or comments."""
         lines = enumerate(self.text.split("\n"), self.first)
         return np.array([number for number, line in lines if _DATA_LINE.match(line)])
 
@@ -70,7 +69,9 @@ class _Block(NamedTuple):
         return ValueError(f"line {number:,} is {line[:80]!r}, {cause}")
 
 
-def read(path: str | os.PathLike[str], admit: Admit = limits.require_indexable) -> scipy.sparse.coo_array:
+def read(
+    path: str | os.PathLike[str], admit: limits.SizeCheck = limits.require_indexable
+) -> scipy.sparse.coo_array:
     """The matrix in a file, which `archives` may have to unpack. A symmetric one is mirrored.
 
     `admit` is given the shape and the count of entries in the header, and may refuse them by raising.
@@ -87,7 +88,7 @@ def read(path: str | os.PathLike[str], admit: Admit = limits.require_indexable) 
     raise ValueError(printable(f"cannot read {path} as Matrix Market: {cause}"))
 
 
-def _parse(text: IO[str], admit: Admit) -> scipy.sparse.coo_array:
+def _parse(text: IO[str], admit: limits.SizeCheck) -> scipy.sparse.coo_array:
     blocks = _Blocks(text)
     header, rest = _header(blocks)
     (rows, columns), entries = header.shape, header.entries
@@ -120,7 +121,7 @@ def _parse(text: IO[str], admit: Admit) -> scipy.sparse.coo_array:
 
 
 class _Blocks(Iterator[_Block]):
-    """A text, a little at a time. It is refused once it has run too long for the `entries` found in it."""
+    """Reads a text block by block, and refuses it once it is too long for the `entries` found so far."""
 
     def __init__(self, text: IO[str]) -> None:
         self._text, self._length = text, 0
@@ -144,7 +145,7 @@ class _Blocks(Iterator[_Block]):
 
 
 def _header(blocks: _Blocks) -> tuple[_Header, _Block]:
-    """And the rest of the block that it ends in."""
+    """The header, and the lines that follow it in the same block."""
     start = next(blocks, _Block(1, ""))
     form, field, symmetry = _banner(start)
     for block in itertools.chain([start], blocks):
@@ -188,7 +189,7 @@ def _banner(block: _Block) -> tuple[str, str, str]:
 
 
 def _entries(block: _Block, header: _Header) -> tuple[list[np.ndarray], _LineNumbers]:
-    """Their indices from 0, if they have any, and their values. Then the line that each is on."""
+    """A block's entries, as arrays of 0-based indices (if any) and of values; and each one's line number."""
     text = block.text.replace("D", "e").replace("d", "e")  # Fortran's exponent for doubles
     lines = text.split("\n")
     if (table := _table(lines, header)) is None:
@@ -215,7 +216,7 @@ def _entries(block: _Block, header: _Header) -> tuple[list[np.ndarray], _LineNum
 
 
 def _table(lines: list[str], header: _Header) -> np.ndarray | None:
-    """None if any line is not an entry, a comment or blank."""
+    """The lines as a structured array, or None if any is not an entry, a comment or blank."""
     indices = [(name, "i8") for name in header.indices]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # that there are no entries
@@ -236,7 +237,7 @@ def _what_a_line_needs(header: _Header) -> str:
 
 
 def _array_entries(values: np.ndarray, header: _Header) -> list[np.ndarray]:
-    """An array lists its columns in turn: whole, or from the diagonal down."""
+    """Rows, columns and values from the format "array", which lists each column, or its lower part."""
     places = np.flatnonzero(values)
     if header.symmetry == "general":
         columns, rows = np.divmod(places, header.shape[0])

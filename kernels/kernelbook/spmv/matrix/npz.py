@@ -1,7 +1,7 @@
-"""The files of `scipy.sparse.save_npz`.
+"""The reader of the .npz files that `scipy.sparse.save_npz` writes.
 
-`load_npz` would not do. It unpacks arrays of any size, and leaves their indices unchecked for compiled code
-that trusts them.
+`load_npz` is not used, because it unpacks arrays of any size, and hands their indices unchecked to compiled
+code that trusts them.
 """
 
 import contextlib
@@ -21,19 +21,18 @@ from numpy.lib import format as npy
 from kernelbook.runtime.arrays.views import HOST
 from kernelbook.runtime.text import printable
 from kernelbook.spmv.matrix import archives, limits
-from kernelbook.spmv.matrix.market import Admit
 
 _FORMATS = ("csr", "csc", "bsr", "coo", "dia")
-_MEMORY_FOR_AN_ELEMENT = 48
-_MOST_LABEL_BYTES = 64
-#: The most bytes to ask for at once. Of LZMA, zipfile takes that many packed bytes and unpacks them all.
-#: Of bzip2, its least helping can unpack to gigabytes.
+_MEMORY_FOR_AN_ELEMENT = 48  # bytes, at the peak of reading and converting
+_MOST_LABEL_BYTES = 64  # for the small arrays that hold the format's name and the shape
+#: For each compression method, the most bytes to read at once. With LZMA, zipfile reads that many packed
+#: bytes and unpacks them all. bzip2 is refused, since even its smallest read can unpack to gigabytes.
 _METHODS = {zipfile.ZIP_STORED: 2**20, zipfile.ZIP_DEFLATED: 2**20, zipfile.ZIP_LZMA: 2**12}
 #: zipfile raises RuntimeError for a password or an unknown method, and NumPy TokenError for a broken header.
 _DAMAGE = (*archives.DAMAGE, zipfile.BadZipFile, RuntimeError, tokenize.TokenError, SyntaxError, TypeError)
 
 
-def read(path: str | os.PathLike[str], admit: Admit = limits.require_indexable) -> Any:
+def read(path: str | os.PathLike[str], admit: limits.SizeCheck = limits.require_indexable) -> Any:
     """The SciPy matrix in a file. `admit` is as for `market.read`, and is asked before any entry is read."""
     with Path(path).open("rb") as file:
         try:
@@ -54,7 +53,7 @@ class _Arrays:
         self.names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
 
     def count(self, name: str, kinds: str) -> int:
-        """Of the array's elements, whose dtype must be of one of the `kinds`."""
+        """The number of elements in an array, from its header. Its dtype must be of one of the `kinds`."""
         with self._open(name) as file:
             version = npy.read_magic(file)
             if version != (1, 0):  # the later ones are for structs, and their headers can be gigabytes long
@@ -100,7 +99,7 @@ class _Arrays:
             yield SimpleNamespace(read=lambda size: file.read(min(size, _METHODS[member.compress_type])))
 
 
-def _matrix(arrays: _Arrays, admit: Admit) -> Any:
+def _matrix(arrays: _Arrays, admit: limits.SizeCheck) -> Any:
     label = arrays.read("format", "SU", 1).astype(str).tolist()
     if label not in _FORMATS:
         raise ValueError(f"its format is {label!r}: save it as one of {', '.join(_FORMATS)}")

@@ -1,4 +1,4 @@
-"""Whether a matrix has its non-zeros where a plan has them."""
+"""The sparsity pattern's digest, by which `load` and `update` check that a matrix suits a plan."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,8 @@ from kernelbook.spmv.matrix.csr import Matrix, using
 
 
 class Pattern(NamedTuple):
+    """Identifies a matrix's shape and the positions of its non-zeros."""
+
     digest: str
     nonzeros: int | None  # None from a file of format 1
 
@@ -15,7 +17,7 @@ class Pattern(NamedTuple):
             return cls(matrix.pattern, matrix.nonzeros)
 
     def require(self, matrix: Matrix, made: str) -> None:
-        """`made` begins the complaint, as in "the plan was built"."""
+        """Raise unless the matrix has this pattern. `made` begins the message, as in "the plan was built"."""
         if self.digest != self.of(matrix).digest:
             raise self.mismatch(matrix, made)
 

@@ -1,5 +1,6 @@
-"""From the sparse matrices of SciPy, CuPy and torch, or a file, to a `Matrix`."""
+"""`as_matrix`: checks a SciPy, CuPy or torch sparse matrix, or a file, and converts it to a `Matrix`."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -19,15 +20,15 @@ from kernelbook.spmv.matrix.values import converted, summed
 from kernelbook.spmv.ragged import Array
 
 VALUE_TYPES = (dtypes.float32, dtypes.float64)
-_MEMORY_FOR_A_ROW = 32
+_MEMORY_FOR_A_ROW = 32  # bytes that conversion takes for each row, even an empty one
 
 
-class Stored(NamedTuple):
-    """Another library's arrays, unchecked and not ours to change."""
+class SparseArrays(NamedTuple):
+    """The arrays of another library's sparse matrix. They are unchecked, and must not be written."""
 
     form: str  # "csr", "csc" or "coo"
     major: Any  # the starts of CSR or CSC, or the rows of COO
-    minor: Any
+    minor: Any  # the columns of CSR or COO, or the rows of CSC
     values: Any
 
 
@@ -37,7 +38,8 @@ def as_matrix(A: Any, dtype: Any = None, *, host: bool = False) -> Matrix:
     Args:
         A: A SciPy, CuPy or torch sparse matrix, or the path of a Matrix Market file or of an .npz from
             SciPy's `save_npz`. A `Matrix` stays where it is, and its arrays are not copied.
-        dtype: float32 or float64. By default floats stay as they are, and integers become float64.
+        dtype: float32 or float64, by name or as NumPy's or torch's dtype. By default floats stay as they are,
+            and integers become float64.
         host: Keep the copy on the host even if there is a GPU. Its plans then run on the emulator.
 
     Raises:
@@ -48,27 +50,29 @@ def as_matrix(A: Any, dtype: Any = None, *, host: bool = False) -> Matrix:
     >>> as_matrix(scipy.sparse.eye_array(3, dtype=int))
     <Matrix 3 x 3, 3 float64 non-zeros>
     """
-    return _made(A, dtype, host or not gpu.available(), limits.require_indexable)
+    return _to_matrix(A, dtype, host or not gpu.available(), limits.require_indexable)
 
 
 def plannable(A: Any, dtype: Any = None) -> Matrix:
     """`as_matrix`, but what is too large for the emulator is refused before it is read or copied."""
     host = A.device == HOST if isinstance(A, Matrix) else not gpu.available()
-    matrix = _made(A, dtype, host, limits.require_emulable if host else limits.require_indexable)
+    matrix = _to_matrix(A, dtype, host, limits.require_emulable if host else limits.require_indexable)
     if host:
         limits.require_emulable(matrix.shape, matrix.nonzeros)
     return matrix
 
 
-def _made(A: Any, dtype: Any, host: bool, admit: market.Admit) -> Matrix:
+def _to_matrix(A: Any, dtype: Any, host: bool, admit: limits.SizeCheck) -> Matrix:
+    """`admit` is called with the size as soon as it is known, before anything large is read or copied."""
+    dtype = None if dtype is None else value_type(dtype)
     if isinstance(A, Matrix):
         admit(A.shape, A.nonzeros)
         if host and A.device != HOST:
             A = Matrix(A.shape, *map(ragged.on_host, (A.starts, A.columns, A.values)))
-        dtype = _value_type(A.dtype, dtype)
+        dtype = _stored_type(A.dtype, dtype)
         with using(A.device):
             values = A.values if dtype == A.dtype else converted(A.values, dtype)
-        # Never A itself: it remembers which values it has, and they may have been written since.
+        # Never A itself: it caches its distinct values, and its array of values may have been written since.
         return Matrix(A.shape, A.starts, A.columns, values)
     if isinstance(A, str | os.PathLike):
         A = (npz if Path(A).suffix.lower() == ".npz" else market).read(A, admit)
@@ -80,20 +84,31 @@ def _made(A: Any, dtype: Any, host: bool, admit: market.Admit) -> Matrix:
         )
     entries = _entries(A)
     limits.require_indexable(shape, entries.values.size)
-    dtype = _value_type(entries.values.dtype, dtype)
+    dtype = _stored_type(entries.values.dtype, dtype)
     if not host and entries.values.dtype.itemsize > 8:  # a GPU has no long double
         return as_matrix(as_matrix(A, dtype, host=True).to_scipy())
     with using(view(entries.major).device):
         placed = map(ragged.on_host if host else _on_gpu, entries[1:])
-        return _canonical(shape, Stored(entries.form, *placed), dtype)
+        return _canonical(shape, SparseArrays(entries.form, *placed), dtype)
 
 
-def _value_type(found: np.dtype, wanted: Any) -> np.dtype:
+def value_type(dtype: Any) -> np.dtype:
+    """A caller's `dtype` argument as NumPy's float32 or float64."""
+    # torch's dtypes print as "torch.float32", and Numba's as "float32".
+    foreign = type(dtype).__module__.partition(".")[0] in ("torch", "numba")
+    with contextlib.suppress(TypeError, ValueError):
+        if (found := np.dtype(str(dtype).removeprefix("torch.") if foreign else dtype)) in VALUE_TYPES:
+            return found
+    raise TypeError(f"dtype is {dtype!r}: pass float32 or float64")
+
+
+def _stored_type(found: np.dtype, wanted: np.dtype | None) -> np.dtype:
+    """The dtype to store values in that come as `found`."""
     if found.kind == "c":
         raise TypeError("A is complex, and a plan's values are real: build one for each of its two parts")
     if wanted is None and found.kind in "biu":
         return dtypes.float64
-    dtype = found if wanted is None else np.dtype(wanted)
+    dtype = found if wanted is None else wanted
     dtypes.require(dtype, VALUE_TYPES, "A")
     return dtype
 
@@ -123,20 +138,20 @@ def _shape(A: Any) -> tuple[int, int]:
     return int(A.shape[0]), int(A.shape[1])
 
 
-def stored(A: Any) -> Stored | None:
+def sparse_arrays(A: Any) -> SparseArrays | None:
     """A's own arrays, if it is a sparse matrix in one of the three forms."""
     if isinstance(A, Matrix):
-        return Stored("csr", A.starts, A.columns, A.values)
+        return SparseArrays("csr", A.starts, A.columns, A.values)
     if _is_torch(A):
-        return _stored_by_torch(sys.modules["torch"], A)
+        return _torch_arrays(sys.modules["torch"], A)
     if not is_sparse(A) or A.ndim != 2:
         return None
     if A.format == "coo":
-        return Stored("coo", A.row, A.col, A.data)
-    return Stored(A.format, A.indptr, A.indices, A.data) if A.format in ("csr", "csc") else None
+        return SparseArrays("coo", A.row, A.col, A.data)
+    return SparseArrays(A.format, A.indptr, A.indices, A.data) if A.format in ("csr", "csc") else None
 
 
-def _stored_by_torch(torch: Any, A: Any) -> Stored | None:
+def _torch_arrays(torch: Any, A: Any) -> SparseArrays | None:
     if A.requires_grad:
         raise ValueError("A requires a gradient, and a plan would give it none: pass A.detach()")
     if A.dense_dim():
@@ -145,23 +160,23 @@ def _stored_by_torch(torch: Any, A: Any) -> Stored | None:
         return None
     if A.layout is torch.sparse_coo:
         rows, columns = A._indices()  # without the underscore, it must be coalesced
-        return Stored("coo", rows, columns, A._values())
+        return SparseArrays("coo", rows, columns, A._values())
     if A.layout is torch.sparse_csc:
-        return Stored("csc", A.ccol_indices(), A.row_indices(), A.values())
+        return SparseArrays("csc", A.ccol_indices(), A.row_indices(), A.values())
     if A.layout is torch.sparse_csr:
-        return Stored("csr", A.crow_indices(), A.col_indices(), A.values())
+        return SparseArrays("csr", A.crow_indices(), A.col_indices(), A.values())
     return None
 
 
-def _entries(A: Any) -> Stored:
+def _entries(A: Any) -> SparseArrays:
     """CSR or COO, in arrays of NumPy's or CuPy's."""
-    if not (found := stored(A)) or found.form == "csc":
+    if not (found := sparse_arrays(A)) or found.form == "csc":
         return _entries(_as_coo(A))
     if not _is_torch(A):
         return found
     if A.is_cuda:
         sys.modules["torch"].cuda.current_stream(A.device).synchronize()  # CuPy has a stream of its own
-    return Stored(
+    return SparseArrays(
         found.form, *(as_cupy(each) if A.is_cuda else view(each, "A").numpy() for each in found[1:])
     )
 
@@ -179,7 +194,8 @@ def _on_gpu(array: Array) -> Array:
     return to_device(array) if isinstance(array, np.ndarray) else array
 
 
-def _canonical(shape: tuple[int, int], entries: Stored, dtype: np.dtype) -> Matrix:
+def _canonical(shape: tuple[int, int], entries: SparseArrays, dtype: np.dtype) -> Matrix:
+    """Check the indices, sort the entries by row and column, and sum those that repeat."""
     form, rows, columns, values = entries
     xp, compressed = ragged.module(columns), form == "csr"
     if compressed:
@@ -216,3 +232,6 @@ def _canonical(shape: tuple[int, int], entries: Stored, dtype: np.dtype) -> Matr
 
 def _starts(rows: Array, height: int) -> Array:
     return ragged.offsets(ragged.tally(rows, height))
+
+
+Stored, stored = SparseArrays, sparse_arrays

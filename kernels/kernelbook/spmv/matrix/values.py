@@ -11,7 +11,7 @@ from kernelbook.spmv import ragged
 from kernelbook.spmv.ragged import Array
 
 _SIGN, _EXPONENT, _FRACTION = np.uint32(0x80000000), np.uint32(0x7F800000), np.uint32(0x007FFFFF)
-_SUBNORMAL_STEP = 2.0**-149
+_SUBNORMAL_STEP = 2.0**-149  # the smallest float32, of which every subnormal is a multiple
 
 
 def converted(values: Array, dtype: np.dtype) -> Array:
@@ -32,12 +32,14 @@ def summed(values: Array, firsts: Array, dtype: np.dtype) -> Array:
     ranks = xp.arange(runs.size, dtype=np.int32) - xp.flatnonzero(firsts).astype(np.int32)[runs]
     if values.dtype.kind in "iu" and values.dtype.itemsize == 8:
         # They may not fit a float64, nor their sum an int64. The sums of their halves are exact.
-        high, low = (_in_pairs(half.astype(np.int64), ranks) for half in (values >> 32, values & 0xFFFFFFFF))
+        high, low = (
+            _pairwise_sums(half.astype(np.int64), ranks) for half in (values >> 32, values & 0xFFFFFFFF)
+        )
         high += low >> 32
         return converted(high.astype(float64) * 2.0**32 + (low & 0xFFFFFFFF).astype(float64), dtype)
     wide = values.copy() if values.dtype.itemsize > 8 else converted(values, float64)
     never_finite = runs[~xp.isfinite(wide)]
-    sums = _in_pairs(wide, ranks)
+    sums = _pairwise_sums(wide, ranks)
     overflowed = ~xp.isfinite(sums)
     overflowed[never_finite] = False
     if ragged.some(overflowed):
@@ -48,10 +50,10 @@ def summed(values: Array, firsts: Array, dtype: np.dtype) -> Array:
     return converted(sums, dtype)
 
 
-def _in_pairs(terms: Array, ranks: Array) -> Array:
-    """Each run's sum, as a tree whose shape depends on the run's length alone. It overwrites `terms`.
+def _pairwise_sums(terms: Array, ranks: Array) -> Array:
+    """Each run's sum, added pairwise in a fixed order. `ranks` is each term's position in its run.
 
-    Atomic adds would come in a new order each time, and so give other bits.
+    It overwrites `terms`. Atomic adds would come in a new order each time, and so give other bits.
     """
     xp = ragged.module(ranks)
     waiting, gap = xp.flatnonzero(ranks != 0), 1
@@ -65,6 +67,7 @@ def _in_pairs(terms: Array, ranks: Array) -> Array:
 
 
 def _widened(values: Array) -> Array:
+    """float32 to float64, with the subnormals rebuilt from their bits."""
     with np.errstate(invalid="ignore"):  # a signalling NaN
         wide = values.astype(float64)
     tiny = ragged.module(values).flatnonzero((bits(values) & _EXPONENT) == 0)
@@ -75,6 +78,7 @@ def _widened(values: Array) -> Array:
 
 
 def _narrowed(values: Array, dtype: np.dtype) -> Array:
+    """Rounds to a narrower float, keeps subnormals, and refuses what would overflow or vanish."""
     xp = ragged.module(values)
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):
         narrow = values.astype(dtype)

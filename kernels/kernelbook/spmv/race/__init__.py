@@ -1,1 +1,1 @@
-"""Plans against cuSPARSE: the rival, the scoreboard and the command."""
+"""Benchmarks of plans against cuSPARSE, for `kernelbook spmv` and the chapters."""

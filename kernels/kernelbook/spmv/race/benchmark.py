@@ -1,4 +1,4 @@
-"""A race on one matrix: each entrant is checked, and then all are timed beside cuSPARSE and the roof."""
+"""Benchmarks products on one matrix: checks each, then times them beside cuSPARSE and a plain copy."""
 
 import functools
 import math
@@ -12,20 +12,20 @@ from kernelbook.measure.roof import against_roof
 from kernelbook.measure.timer import Contender, Row
 from kernelbook.runtime import gpu
 from kernelbook.spmv import ragged
-from kernelbook.spmv.counts import least_traffic
-from kernelbook.spmv.matrix.csr import Matrix
+from kernelbook.spmv.matrix.csr import Matrix, bytes_moved
 from kernelbook.spmv.race import rival
 from kernelbook.spmv.reference import Reference
 
 
 def entrant(multiply: Callable[[Any, Any], Any]) -> Contender:
-    """A plan, or anything else that is called with x and y, in the timer's form."""
+    """Wraps a plan, or anything else that is called with x and y, as a contender for the timer."""
     return lambda x, y: functools.partial(multiply, x, y)
 
 
 def race(matrix: Matrix, contenders: Mapping[str, Contender], **labels: Any) -> list[Row]:
-    """The cache is warm, as in a solver, and `fits_l2` says whether that matters.
+    """A row of timings for each contender, for each of cuSPARSE's algorithms, and for the roof.
 
+    Products run back to back with a warm cache, as in a solver. `fits_l2` says if all of CSR fits in L2.
     A time is that of a replayed graph, with every launch of a product, clearing y among them. The roof copies
     as many bytes as CSR must move, so a smaller format can pass it.
     """
@@ -35,7 +35,7 @@ def race(matrix: Matrix, contenders: Mapping[str, Contender], **labels: Any) -> 
         theirs = name not in contenders
         junk = 1e30 if theirs else math.nan  # cuSPARSE may scale the old y by zero, and it adds atomically
         reference.check(lambda x, y, bind=bind: bind(x, y)(), name, junk, flushes=theirs)  # type: ignore[misc]
-    y, traffic = ragged.module(matrix.values).empty(matrix.shape[0], matrix.dtype), least_traffic(matrix)
+    y, traffic = ragged.module(matrix.values).empty(matrix.shape[0], matrix.dtype), bytes_moved(matrix)
     labels |= {
         "dtype": matrix.dtype.name,
         "nonzeros": matrix.nonzeros,

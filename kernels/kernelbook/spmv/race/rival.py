@@ -1,4 +1,4 @@
-"""cuSPARSE at its best: each of its algorithms, with all the preparation done before the first product.
+"""The baseline: each of cuSPARSE's SpMV algorithms, with all its preparation done before the first product.
 
 CuPy's `A @ x` makes descriptors and takes a buffer on every call, so beating that would prove nothing.
 """
@@ -12,21 +12,20 @@ import numpy as np
 
 from kernelbook.spmv import layouts, ragged
 from kernelbook.spmv.blocking import Cuts, RowCut
-from kernelbook.spmv.formats import storage
 from kernelbook.spmv.formats.compression import Index
 from kernelbook.spmv.layouts import WARP
 from kernelbook.spmv.matrix.csr import Matrix
 from kernelbook.spmv.ragged import Array
 
-PREFIX = "cuSPARSE"
+PREFIX = "cuSPARSE"  # begins the name of each of its algorithms in a table of results
 #: Sliced ELL cannot cut a row. Past this many slots for each non-zero it has lost, and may not even fit.
 MAX_PADDING = 4
 _FIRST_WITH_OP = (12, 8, 1)  # CUDA 13.3's cuSPARSE, whose SpMVOp takes float32 and a choice of algorithm
-_CUDA_TYPES = {"float32": 0, "float64": 1}
+_CUDA_TYPES = {"float32": 0, "float64": 1}  # CUDA_R_32F and CUDA_R_64F
 
 
 def version() -> str:
-    """That of the cuSPARSE that races here, such as "12.6.3". It needs a GPU."""
+    """The version of the cuSPARSE that is loaded, such as "12.6.3". It needs a GPU."""
     return ".".join(map(str, _version()))
 
 
@@ -45,7 +44,7 @@ def sliced_ell(matrix: Matrix) -> tuple[Array, Array, Array] | None:
     layout = layouts.block_slices(matrix, Cuts(block=RowCut(WARP), thread=RowCut(1)))
     if layout.slots > MAX_PADDING * matrix.nonzeros:
         return None
-    place = storage.places(matrix, layout)
+    place = layout.places(matrix)
     values = ragged.placed(matrix.values, place, layout.slots, 0)
     columns = ragged.placed(matrix.columns, place, layout.slots, -1)
     xp, firsts = ragged.module(values), layout.fields["block_first_slot"]
@@ -53,20 +52,22 @@ def sliced_ell(matrix: Matrix) -> tuple[Array, Array, Array] | None:
     return xp.concatenate([firsts.array, xp.full(1, layout.slots, np.int32)]), columns, values
 
 
-def prepare(matrix: Matrix) -> dict[str, "Prepared"]:
+def prepare(matrix: Matrix) -> dict[str, "CusparseProduct"]:
     """By name, each algorithm that this cuSPARSE has for the matrix, which is on the current GPU."""
     from nvmath.bindings import cusparse
 
     csr = matrix.starts, matrix.columns, matrix.values
-    found = {name: Prepared(matrix, csr, cusparse.SpMVAlg[name]) for name in ("CSR_ALG1", "CSR_ALG2")}
+    found = {name: CusparseProduct(matrix, csr, cusparse.SpMVAlg[name]) for name in ("CSR_ALG1", "CSR_ALG2")}
     if sliced := sliced_ell(matrix):
-        found["SELL_ALG1"] = Prepared(matrix, sliced, cusparse.SpMVAlg.SELL_ALG1)
+        found["SELL_ALG1"] = CusparseProduct(matrix, sliced, cusparse.SpMVAlg.SELL_ALG1)
     if _version() >= _FIRST_WITH_OP:
-        found |= {f"OP_{name}": Prepared(matrix, csr, cusparse.SpMVOpAlg[name]) for name in ("ALG1", "ALG2")}
+        found |= {
+            f"OP_{name}": CusparseProduct(matrix, csr, cusparse.SpMVOpAlg[name]) for name in ("ALG1", "ALG2")
+        }
     return {f"{PREFIX} {name}": prepared for name, prepared in found.items()}
 
 
-class Prepared:
+class CusparseProduct:
     """One algorithm, called like a plan but unchecked: x and out are contiguous CuPy vectors of its dtype."""
 
     def __init__(self, matrix: Matrix, arrays: tuple[Array, Array, Array], algorithm: Any) -> None:
@@ -120,7 +121,7 @@ class Prepared:
             if not sliced:
                 cusparse.sp_mv_preprocess(*problem, buffer.data.ptr)
             self._multiply = lambda: cusparse.sp_mv(*problem, buffer.data.ptr)
-        self._pointed_to = arrays, vectors, scalars, buffer
+        self._kept_alive = arrays, vectors, scalars, buffer  # cuSPARSE holds only their addresses
 
     def __call__(self, x: Array, out: Array | None = None) -> Array:
         out = self._cupy.empty(self.shape[0], self.dtype) if out is None else out

@@ -1,4 +1,4 @@
-"""A tuned plan against the fastest cuSPARSE, and the tables that are made of such races."""
+"""Tunes a matrix, times the winner against the fastest cuSPARSE, and makes tables of the speed-ups."""
 
 import time
 from typing import Any
@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kernelbook.measure.timer import Row
-from kernelbook.spmv import counts
-from kernelbook.spmv.matrix.csr import Matrix
+from kernelbook.spmv.matrix.csr import Matrix, bytes_moved
 from kernelbook.spmv.plan import Plan
 from kernelbook.spmv.race.benchmark import entrant, geometric_mean, race, with_best_rival
 from kernelbook.spmv.tuning.tuner import tune
@@ -23,24 +22,24 @@ def timed_tune(matrix: Matrix, **options: Any) -> tuple[Plan, Row]:
     return plan, {
         "tuning_s": time.perf_counter() - start,
         "idea": plan.trials.idea[plan.trials.time_us.idxmin()],
-        "moved_bytes": counts.traffic(plan),
+        "moved_bytes": bytes_moved(plan),
         "trials": plan.trials.to_csv(index=False, float_format="%.6g").encode(),
     }
 
 
 def raced(matrix: Matrix, plan: Plan, search: Row, **labels: Any) -> list[Row]:
-    """The race times the winner afresh, in the same run as its rivals."""
+    """Time a tuned plan afresh beside cuSPARSE. Its row also gets `search`, the row from `timed_tune`."""
     rows = race(matrix, {TUNED: entrant(plan)}, **labels)
     return [row | search if row["contender"] == TUNED else row for row in rows]
 
 
 def share_of_roof(tuned: pd.DataFrame) -> pd.Series:
-    """It counts the bytes that the plan moves, and not CSR's."""
+    """The plan's bandwidth over a plain copy's, counting the bytes that the plan moves and not CSR's."""
     return tuned.roof_share * tuned.moved_bytes / tuned["bytes"]
 
 
 def products_to_repay(seconds: pd.Series, saved_us: pd.Series) -> pd.Series:
-    """Infinite where nothing is saved."""
+    """After how many products `seconds` of tuning have paid off. It is infinite where nothing is saved."""
     return (1e6 * seconds / saved_us.where(saved_us > 0)).fillna(np.inf)
 
 
@@ -66,7 +65,7 @@ def summary(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def totals(table: pd.DataFrame) -> pd.DataFrame:
-    """From a `summary`, with the matrices that fit in L2 apart from those that do not."""
+    """The mean and the worst speed-up of a `summary`, by dtype and by whether the matrix fits in L2."""
     speedups = table.groupby(["fits L2", "dtype"])["speed-up"]
     return speedups.agg(
         **{"matrices": "size", "geometric mean": geometric_mean, "worst": "min"}

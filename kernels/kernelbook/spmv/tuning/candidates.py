@@ -1,7 +1,8 @@
-"""The designs that are worth trying on a matrix.
+"""The search space: the designs that `tune` tries on a matrix.
 
-They come grouped by idea. The designs of one idea store much the same bytes and differ in how they share out
-the work, so the first of them, which is the likeliest, can stand for the rest when bytes are counted.
+They come in named groups, called *ideas*. The designs of one idea store much the same bytes, and differ in
+how they share out the work. So the first, which is the likeliest to win, stands for the rest when bytes are
+counted. The thresholds are looser than the heuristics', since a poor candidate only costs one trial.
 """
 
 import itertools
@@ -11,20 +12,70 @@ from typing import Any
 
 from kernelbook.spmv.design import Design
 from kernelbook.spmv.layouts import WARP
+from kernelbook.spmv.layouts.packed_bands import ELSEWHERE
 from kernelbook.spmv.matrix.csr import Matrix
 from kernelbook.spmv.templates import CATALOGUE
-from kernelbook.spmv.tuning.heuristics import SCATTERED, Parameters, Rules, lanes_for
+from kernelbook.spmv.tuning.heuristics.rules import (
+    LONG_ROW,
+    SCATTERED,
+    TWO_PANELS_PER_SM,
+    WIDEST_PANEL,
+    DiagonalShape,
+    Heuristics,
+    lanes_for,
+)
+from kernelbook.spmv.tuning.heuristics.sizing import ListShape, PanelShape, Parameters, SweepShape
 
 Idea = tuple[str, list[Design]]
 Ideas = dict[str, list[Design]]
 
 #: What `build` would choose. It is the first trial.
 CHOSEN = "the rules' choice"
-LONG_ROW = 128
-#: Of upstream's ten, the others have won on no matrix, and are tried only when they are named.
+#: Of AlphaSparse's ten templates, the others have won on no matrix, and are tried only when they are named.
 _SOMETIMES_WIN = ("warp_slices", "one_slice", "warp_per_row", "equal_nonzeros")
-_PANEL_SHAPES = ((512, 2, 6), (768, 1, 7), (512, 2, 4), (1024, 1, 7), (256, 4, 6), (512, 1, 7))
-_LIST_SHAPES = ((8, 128), (16, 256), (8, 256), (16, 128), (8, 512))
+_PANEL_SHAPES = (
+    TWO_PANELS_PER_SM,
+    WIDEST_PANEL,
+    PanelShape(threads=512, blocks_per_sm=2, sevenths=4),
+    PanelShape(threads=1024, blocks_per_sm=1, sevenths=7),
+    PanelShape(threads=256, blocks_per_sm=4, sevenths=6),
+    PanelShape(threads=512, blocks_per_sm=1, sevenths=7),
+)
+_SWEEP_SHAPES = (
+    SweepShape(),
+    SweepShape(sevenths=4, sums_per_nonzero=0.25),
+    SweepShape(sevenths=6, sums_per_nonzero=0.7),
+    SweepShape(sevenths=3, sums_per_nonzero=0.15),
+)
+#: All but the last are tried with no prefetching too.
+_LIST_SHAPES = (
+    ListShape(run=8, threads=128),
+    ListShape(run=16, threads=256),
+    ListShape(run=8, threads=256),
+    ListShape(run=16, threads=128),
+    ListShape(run=8, threads=512),
+)
+
+#: Between these fills, some diagonals are full enough to store as such, and others are not.
+_LEAST_MIXED_FILL, _MOST_MIXED_FILL = 0.3, 0.95
+_ONLY_DIAGONALS_FILL = 0.5  # above it, the pads of storing every diagonal may cost less than a second section
+_DIAGONAL_BYTES, _NEAR_COLUMN_BYTES = 8, 2  # a diagonal's column and mask of lanes; a near tile's column
+_TILED_SCHEDULES = 3  # each is tried with two counts of registers, so only the likeliest are kept
+
+# Lengths of the mean row, in tiles.
+_TINY_MEAN = 8  # below it, loading a window's base may cost more than its narrow columns save
+_SHORT_MEAN = 32  # below it, long rows are outliers, which may be better off with a block each
+_TEAM_MEAN, _TEAM_FIRST_MEAN = 24, 64  # above these, teams of lanes are tried, and tried before threads
+_BLOCK_ROW = 1024  # the default `long_row`. If some row is longer, other values of it are worth trying
+_THREAD_ROWS_PER_SM = 512  # with fewer, a thread for each row does not fill the card
+
+#: With fewer non-zeros for each SM, a launch to clear y costs more than panels or sweeps can save.
+_ATOMICS_LEAST_LOAD = 4000
+#: Lists cannot save gathers if the columns are this scattered, but below this load they may win all the same.
+_LISTS_MOST_SECTORS, _LISTS_ALWAYS_LOAD = 2 * SCATTERED, 20_000
+_LEAST_PANEL_ENTRIES = 2  # of a row in a panel. With fewer, almost every entry needs an atomic add
+_SWEEPS_LEAST_SECTORS = SCATTERED / 2  # below it the gathers are cheap already
+_SLICES_MOST_SPREAD = 8  # whole rows are padded to the longest, so it may be only this many times the mean
 
 
 def ideas(
@@ -33,82 +84,96 @@ def ideas(
     deterministic: bool = False,
     multiprocessors: int | None = None,
 ) -> Ideas:
-    """With `deterministic`, rows stay whole where they can. The search drops what still has atomics."""
-    rules, named = Rules(matrix, deterministic, multiprocessors), set(templates or ())
-    every = [(CHOSEN, [rules.design()]), *_packed(rules), *_gathering(rules, named)]
-    every += _upstream(rules, named or _SOMETIMES_WIN)
+    """The candidates for a matrix, by idea, from the `templates` that are named or else from all that suit.
+
+    With `deterministic`, rows stay whole where they can, and the search drops designs that still add
+    atomically. `multiprocessors` is as for `Sizing`.
+    """
+    rules, named = Heuristics(matrix, deterministic, multiprocessors), set(templates or ())
+    every = [(CHOSEN, [rules.design()]), *_packed_bands_ideas(rules), *_column_ideas(rules, named)]
+    every += _upstream_ideas(rules, named or _SOMETIMES_WIN)
     found = {name: designs for name, designs in every if not named or _template(designs) in named}
     # A template that was asked for by name gets its turn, however ill it suits the matrix.
     missing = named - set(map(_template, found.values()))
     return found | {name: _grid(name, threads=(256, 64, 1024)) for name in CATALOGUE if name in missing}
 
 
-def _packed(rules: Rules) -> Iterator[Idea]:
-    side = rules.traits.tile
+def _packed_bands_ideas(rules: Heuristics) -> Iterator[Idea]:
+    """An idea for each way in which `packed_bands` could store the matrix's columns."""
+    side = rules.features.tile
     codings: dict[str, Parameters] = {"16-bit columns": {}} | ({"tiles": {"tile": side}} if side > 1 else {})
     for tile, of_what in {side: " of tiles", 1: ""}.items():
-        fill, cell = rules.traits.diagonal_fill(tile), tile * tile * rules.matrix.dtype.itemsize
-        if 0.3 < fill < 0.95:
+        fill, cell = rules.features.diagonal_fill(tile), tile * tile * rules.matrix.dtype.itemsize
+        if _LEAST_MIXED_FILL < fill < _MOST_MIXED_FILL:
             # With fewer entries than this, a diagonal's pads cost more than the columns that it saves.
-            least = min(math.ceil((WARP * cell + 8) / (cell + 2)), WARP)
+            least = min(math.ceil((WARP * cell + _DIAGONAL_BYTES) / (cell + _NEAR_COLUMN_BYTES)), WARP)
             codings[f"diagonals{of_what}"] = {"tile": tile, "diagonal": least}
-        if fill > 0.5:  # a few pads may cost less than a second section
+        if fill > _ONLY_DIAGONALS_FILL:
             codings[f"only diagonals{of_what}"] = {"tile": tile, "diagonal": 1}
     for name, coding in codings.items():
         tile = coding.get("tile", 1)
         schedules = _diagonal_schedules(rules) if "diagonal" in coding else _schedules(rules, tile)
         if tile > 1:  # more registers hold several tiles at once
-            schedules = [each | {"registers": count} for each in schedules[:3] for count in (96, 0)]
+            schedules = [
+                each | {"registers": count} for each in schedules[:_TILED_SCHEDULES] for count in (96, 0)
+            ]
         yield (
             name,
-            _designs("packed_bands", ({"threads": 128} | coding | rules.whole | each for each in schedules)),
+            _designs(
+                "packed_bands", ({"threads": 128} | coding | rules.unsplit | each for each in schedules)
+            ),
         )
 
 
-def _diagonal_schedules(rules: Rules) -> list[Parameters]:
-    batch, names = rules.batch, ("rows_per_thread", "batch", "registers")
-    shapes = (1, batch, 0), (4, 3, 64), (2, batch, 64), (4, batch, 96), (2, 5, 0), (1, batch, 96)
-    return [dict(zip(names, shape, strict=True), short_row=254) for shape in shapes]
+def _diagonal_schedules(rules: Heuristics) -> list[Parameters]:
+    """Ways for a thread to walk diagonals. Only short rows can have them, so as many as can be are short."""
+    shapes = (
+        DiagonalShape(rows_per_thread=1, batch=rules.batch, registers=0),
+        DiagonalShape(rows_per_thread=4, batch=3, registers=64),
+        DiagonalShape(rows_per_thread=2, batch=rules.batch, registers=64),
+        DiagonalShape(rows_per_thread=4, batch=rules.batch, registers=96),
+        DiagonalShape(rows_per_thread=2, batch=5, registers=0),
+        DiagonalShape(rows_per_thread=1, batch=rules.batch, registers=96),
+    )
+    return [shape._asdict() | {"short_row": ELSEWHERE - 1} for shape in shapes]
 
 
-def _schedules(rules: Rules, side: int) -> list[Parameters]:
+def _schedules(rules: Heuristics, side: int) -> list[Parameters]:
     """Ways to share rows among threads, teams and blocks."""
     mean, longest = rules.rows.mean / side, rules.rows.longest / side
     threads = {"short_row": 64 if longest > LONG_ROW else LONG_ROW}
     by_thread = [threads, threads | {"batch": rules.batch}] if side == 1 else [threads]
-    if mean < 8:
+    if mean < _TINY_MEAN:
         by_thread += [threads | {"threads": 256, "window": window} for window in (0, 2**16)]
-    if longest > LONG_ROW and mean < 32:
+    if longest > LONG_ROW and mean < _SHORT_MEAN:
         by_thread.append({"short_row": 8, "long_row": LONG_ROW, "threads": 256})
-    too_few_rows = rules.height / side < 512  # to fill the card with a thread for each
-    lanes = _lanes(mean) if mean > 24 or too_few_rows else []
+    too_few_rows = rules.sizing.rows_per_sm / side < _THREAD_ROWS_PER_SM
+    lanes = _lanes(mean) if mean > _TEAM_MEAN or too_few_rows else []
     by_team = [{"short_row": 0, "lanes": count} for count in lanes if count > 1]
-    if mean > 64 and longest > 1024:
+    if mean > _TEAM_FIRST_MEAN and longest > _BLOCK_ROW:
         by_team += [{"short_row": 0, "long_row": each, "threads": 256} for each in (256, 4096)]
-    return by_team + by_thread if mean > 64 or too_few_rows else by_thread + by_team
+    return by_team + by_thread if mean > _TEAM_FIRST_MEAN or too_few_rows else by_thread + by_team
 
 
-def _gathering(rules: Rules, named: Collection[str]) -> Iterator[Idea]:
+def _column_ideas(rules: Heuristics, named: Collection[str]) -> Iterator[Idea]:
     """The layouts that make gathers cheap, each unless it plainly has nothing to gain."""
-    traits, adds_freely = rules.traits, not rules.deterministic and rules.load > 4000
-    shapes = [rules.list_shape(*shape) for shape in _LIST_SHAPES]
-    if (
-        traits.sectors < 2 * SCATTERED
-        or rules.load < 20_000
-        or rules.deterministic
-        or "column_lists" in named
-    ):
-        yield "column lists", _designs("column_lists", shapes + [each | {"ahead": 0} for each in shapes[:4]])
-    if (adds_freely and traits.panel_entries > 2) or "column_panels" in named:
-        yield "column panels", _designs("column_panels", (rules.panel_shape(*each) for each in _PANEL_SHAPES))
-    if (adds_freely and traits.sectors > SCATTERED / 2) or "column_sweeps" in named:
-        shapes = [rules.sweep_shape(*each) for each in ((5, 0.35), (4, 0.25), (6, 0.7), (3, 0.15))]
-        shapes = [each | {"threads": threads} for threads in (1024, 512) for each in shapes]
-        yield "column sweeps", _designs("column_sweeps", shapes)
+    features, sizing = rules.features, rules.sizing
+    load = sizing.nonzeros_per_sm
+    may_add = not rules.deterministic and load > _ATOMICS_LEAST_LOAD
+    lists_may_win = features.sectors < _LISTS_MOST_SECTORS or load < _LISTS_ALWAYS_LOAD or rules.deterministic
+    if lists_may_win or "column_lists" in named:
+        lists = list(map(sizing.lists, _LIST_SHAPES))
+        yield "column lists", _designs("column_lists", lists + [each | {"ahead": 0} for each in lists[:-1]])
+    if (may_add and features.panel_entries > _LEAST_PANEL_ENTRIES) or "column_panels" in named:
+        yield "column panels", _designs("column_panels", map(sizing.panels, _PANEL_SHAPES))
+    if (may_add and features.sectors > _SWEEPS_LEAST_SECTORS) or "column_sweeps" in named:
+        sweeps = [sizing.sweeps(each) | {"threads": count} for count in (1024, 512) for each in _SWEEP_SHAPES]
+        yield "column sweeps", _designs("column_sweeps", sweeps)
 
 
-def _upstream(rules: Rules, wanted: Collection[str]) -> Iterator[Idea]:
-    unsplit = {name: [value] for name, value in rules.whole.items()}
+def _upstream_ideas(rules: Heuristics, wanted: Collection[str]) -> Iterator[Idea]:
+    """An idea for each of AlphaSparse's templates that is `wanted`."""
+    unsplit = {name: [value] for name, value in rules.unsplit.items()}
     sliced, shared = {"threads": (256, 128), **unsplit}, {"block_nonzeros": (1024, 2048)}
     grids: dict[str, dict[str, Any]] = {
         "warp_per_row": {"lanes": _lanes(rules.rows.mean)[:2], **unsplit},
@@ -117,7 +182,7 @@ def _upstream(rules: Rules, wanted: Collection[str]) -> Iterator[Idea]:
         "equal_nonzeros_shortcut": {"per_thread": (8, 16)},
     }
     grids |= dict.fromkeys(("shared_warp_slices", "shared_block_slices", "shared_warp_sums"), shared)
-    if not unsplit or rules.rows.longest <= 8 * rules.rows.mean:  # or else the padding has no bound
+    if not unsplit or rules.rows.longest <= _SLICES_MOST_SPREAD * rules.rows.mean:
         grids |= dict.fromkeys(("warp_slices", "block_slices", "one_slice"), sliced)
     return ((name, _grid(name, **options)) for name, options in grids.items() if name in wanted)
 
@@ -127,6 +192,7 @@ def _lanes(mean: float) -> list[int]:
 
 
 def _grid(template: str, **options: Iterable[Any]) -> list[Design]:
+    """A design for each combination of the options' values."""
     return _designs(
         template, (dict(zip(options, point, strict=True)) for point in itertools.product(*options.values()))
     )

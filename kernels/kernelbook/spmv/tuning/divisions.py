@@ -1,5 +1,6 @@
 """Where to cut a matrix into bands of rows that may each want a design of their own."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -7,25 +8,29 @@ import numpy as np
 from kernelbook.spmv import ragged
 from kernelbook.spmv.converting import cuts_at_lengths
 from kernelbook.spmv.matrix.csr import Matrix
-from kernelbook.spmv.tuning.candidates import LONG_ROW
+from kernelbook.spmv.tuning.heuristics.rules import LONG_ROW
 
+#: The names of the two divisions, as ideas in the table of trials.
 IN_PLACE, BY_LENGTH = NAMES = "bands in place", "long rows apart"
 #: A band with less of the non-zeros cannot repay its launch.
 LEAST_SHARE = 0.1
 _MOST_BANDS = 4
 _STRETCH = 96  # rows. A cut at a multiple of this splits no tile
-_MOST_STRETCHES = 2**14
+_MOST_STRETCHES = 2**14  # a taller matrix gets longer stretches
 #: A cut must explain this much variance in log2 of a row's length: as much as halves that differ twofold.
 _LEAST_CONTRAST = 0.25
+_REACH_WEIGHT = 1 / 4  # beside length. Reach varies far more, and matters less
 
 
 class Division(NamedTuple):
+    """One way to cut a matrix into bands, as the arguments of `build` with these names."""
+
     sort: bool
     row_cuts: tuple[int, ...]
 
 
 def divisions(matrix: Matrix) -> dict[str, Division]:
-    """A matrix whose rows are all of a kind has none."""
+    """The divisions that are worth trying, by name. A matrix whose rows are all alike has none."""
     if not matrix.nonzeros:
         return {}
     found = {}
@@ -38,22 +43,48 @@ def divisions(matrix: Matrix) -> dict[str, Division]:
 
 
 def _where_rows_change(matrix: Matrix) -> tuple[int, ...]:
-    """A regression tree on position finds the steps in the rows' lengths, and in how far they reach."""
-    from sklearn.tree import DecisionTreeRegressor  # slow, and some importers want only the names
-
+    """The rows at which there is a step in the rows' lengths, or in their reach from first column to last."""
     height, lengths = matrix.shape[0], ragged.on_host(matrix.lengths)
     stretch = _STRETCH * ragged.ceil_div(height, _STRETCH * _MOST_STRETCHES)
     tops, ends = np.arange(0, height, stretch), (matrix.starts[:-1], matrix.starts[1:] - 1)
     first, last = (ragged.on_host(matrix.columns[at % matrix.nonzeros]) for at in ends)
     reach = np.where(lengths > 0, last - first, 0)
-    # Reach varies far more than length, and matters less. Logarithms keep one odd row from deciding.
-    traits = np.stack([np.log2(lengths + 1.0), np.log2(reach + 1.0) / 4], axis=1)
-    means = np.add.reduceat(traits, tops) / np.diff(tops, append=height)[:, None]
-    tree = DecisionTreeRegressor(
-        max_leaf_nodes=_MOST_BANDS,
-        min_weight_fraction_leaf=LEAST_SHARE,
-        min_impurity_decrease=_LEAST_CONTRAST / traits.shape[1],
+    # Logarithms keep one odd row from deciding.
+    features = np.stack([np.log2(lengths + 1.0), _REACH_WEIGHT * np.log2(reach + 1.0)], axis=1)
+    means = np.add.reduceat(features, tops) / np.diff(tops, append=height)[:, None]
+    nonzeros = np.add.reduceat(lengths, tops)
+    filled = np.flatnonzero(nonzeros)
+    steps = _change_points(means[filled], nonzeros[filled].astype(float))
+    # Where empty stretches lie between two bands, the cut goes in the middle of them.
+    return tuple(int(tops[(filled[step - 1] + filled[step]) // 2 + 1]) for step in steps)
+
+
+def _change_points(points: np.ndarray, weights: np.ndarray) -> list[int]:
+    """Where a sequence of weighted points changes its mean, by binary segmentation.
+
+    Each round makes the one cut that explains the most variance, as a regression tree on position would.
+    """
+    total = weights.sum()
+    weight_before = np.concatenate([[0], np.cumsum(weights)])
+    sum_before = np.concatenate(
+        [np.zeros((1, points.shape[1])), np.cumsum(weights[:, None] * points, axis=0)]
     )
-    position = np.arange(tops.size)[:, None]
-    bands = tree.fit(position, means, sample_weight=np.add.reduceat(lengths, tops)).apply(position)
-    return tuple(tops[1:][np.diff(bands) != 0].tolist())
+    edges = [0, len(points)]
+    for _ in range(_MOST_BANDS - 1):
+        explained = np.zeros(len(points))
+        for start, end in itertools.pairwise(edges):
+            cuts = np.arange(start + 1, end)
+            above, below = (
+                weight_before[cuts] - weight_before[start],
+                weight_before[end] - weight_before[cuts],
+            )
+            mean_above = (sum_before[cuts] - sum_before[start]) / above[:, None]
+            mean_below = (sum_before[end] - sum_before[cuts]) / below[:, None]
+            variance = (
+                above * below / (above + below) * np.square(mean_above - mean_below).sum(axis=1) / total
+            )
+            explained[cuts] = np.where(np.minimum(above, below) >= LEAST_SHARE * total, variance, 0)
+        if explained.max() < _LEAST_CONTRAST:
+            break
+        edges = sorted([*edges, int(explained.argmax())])
+    return edges[1:-1]

@@ -1,4 +1,7 @@
-"""The search's second stage: the winner again, with its values and its share of L2 arranged in other ways."""
+"""The search's second stage: the winner is tried with other values of `table` and `resident`.
+
+Those say whether its values are packed, and how much of it stays in L2 between products.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,10 +9,12 @@ from dataclasses import replace
 from kernelbook.spmv.design import Choice, Design
 from kernelbook.spmv.matrix.csr import MOST_DISTINCT
 from kernelbook.spmv.templates import UPSTREAM
+from kernelbook.spmv.tuning.heuristics.sizing import WHOLE_IN_L2_MIB, Sizing
 from kernelbook.spmv.tuning.search import Search
 
+#: The names of its two ideas, in the table of trials.
 REPACKED, RESIDENT = NAMES = "values packed otherwise", "part kept in L2"
-_RESIDENT_MIB = (0, 12, 24)
+_RESIDENT_MIB = (0, WHOLE_IN_L2_MIB // 2, WHOLE_IN_L2_MIB)  # on an H100; `Sizing` scales them to the card
 
 
 def explore(search: Search) -> str:
@@ -23,7 +28,7 @@ def explore(search: Search) -> str:
 
 
 def _tables(search: Search) -> Iterator[dict[str, int]]:
-    """A code is smaller than a value, but its look-up is one more gather."""
+    """Codes if it has plain values, and the reverse. A code is smaller, but costs a look-up in a table."""
     assert search.best is not None
     values = search.best.plan.formats[0].values
     if values.table is not None:
@@ -33,11 +38,13 @@ def _tables(search: Search) -> Iterator[dict[str, int]]:
 
 
 def _residents(search: Search) -> Iterator[dict[str, int]]:
+    """The other values of `resident`. Of those that would all keep the whole matrix, only one is tried."""
     assert search.best is not None
     template, parameters = search.best.plan.design.choices[0]
-    if template not in UPSTREAM:  # which mark nothing as the first to leave
+    if template not in UPSTREAM:  # their loads have no cache policy, so they ignore it
         size, now = search.best.plan.nbytes / 2**20, parameters["resident"]
-        shares = {min(each, size): each for each in (*_RESIDENT_MIB[::-1], now)}
+        sized = map(Sizing(search.matrix).resident, reversed(_RESIDENT_MIB))
+        shares = {min(each, size): each for each in (*sized, now)}
         yield from ({"resident": each} for each in sorted(shares.values()) if each != now)
 
 

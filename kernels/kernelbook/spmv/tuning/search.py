@@ -1,4 +1,7 @@
-"""The search. It knows time only through a `Clock`, so it runs alike on a card and on the emulator."""
+"""The search loop: it builds, compiles, checks and times candidate designs, and keeps the fastest.
+
+It reads time only through a `Clock`, so tests can run it on the emulator with made-up times.
+"""
 
 import contextlib
 import functools
@@ -18,10 +21,11 @@ from kernelbook.runtime import gpu
 from kernelbook.runtime.arrays.views import HOST
 from kernelbook.runtime.compile.sass import LISTING_ARCH
 from kernelbook.runtime.launch.kernel import Kernel
-from kernelbook.spmv import counts, ragged
+from kernelbook.spmv import ragged
 from kernelbook.spmv.building import Builder
 from kernelbook.spmv.design import Design
-from kernelbook.spmv.matrix.csr import Matrix
+from kernelbook.spmv.matrix import limits
+from kernelbook.spmv.matrix.csr import Matrix, bytes_moved
 from kernelbook.spmv.plan import Plan
 from kernelbook.spmv.ragged import Array
 from kernelbook.spmv.reference import Reference
@@ -33,14 +37,16 @@ from kernelbook.spmv.tuning.candidates import CHOSEN
 MOST_BYTES = 2
 #: A smaller gain than this may be noise, and does not renew patience.
 GAIN = 0.01
-TRIAL_ROUNDS = 5
+TRIAL_ROUNDS = 5  # of the timer: enough to rank a design. The winner is timed again in full
 OUT_OF_TIME = "out of time"
-_BATCH_BYTES = 2**31  # a batch's plans are all alive at once
+#: A batch's plans are all alive at once. They may take this many bytes, and this share of the card's memory.
+_BATCH_BYTES, _BATCH_SHARE = 2**31, 1 / 16
 
 log = logging.getLogger("kernelbook.spmv")
 
 
 def device_time(plan: Plan, x: Array, rounds: int) -> float:
+    """The median time of one product in microseconds, back to back with a warm cache."""
     y = ragged.module(x).empty(plan.shape[0], plan.dtype)
     contenders = {"plan": lambda x, y: functools.partial(plan, x, y)}
     timings = timer.time_device(contenders, lambda: (x, y), "warm", rounds, replay=True)
@@ -48,13 +54,15 @@ def device_time(plan: Plan, x: Array, rounds: int) -> float:
 
 
 class Clock(NamedTuple):
+    """How a search tells the time, and how it times a plan."""
+
     now: Callable[[], float] = time.perf_counter  # in seconds
     time_us: Callable[[Plan, Array, int], float] = device_time  # of one product, over so many rounds
 
 
 @dataclass(frozen=True)
-class Rules:
-    """As for `tune`. `seconds` count from `started`, or else from the start of the search."""
+class SearchOptions:
+    """The arguments of `tune`. `seconds` count from the time `started`, or else from the search's start."""
 
     seconds: float = math.inf
     patience: float = math.inf
@@ -64,31 +72,33 @@ class Rules:
     started: float | None = None
 
 
-class Best(NamedTuple):
+class BestTrial(NamedTuple):
     time_us: float
-    label: int
+    label: int  # of its row in the table of trials
     plan: Plan
 
 
 class Search:
-    """Call `run` once. The matrix's device must be the current one."""
+    """One matrix's search, with its table of `trials`. Call `run` once, on the matrix's device."""
 
-    def __init__(self, matrix: Matrix, ideas: Mapping[str, list[Design]], rules: Rules, clock: Clock) -> None:
-        self.matrix, self.rules, self.clock = matrix, rules, clock
-        self._started = clock.now() if rules.started is None else rules.started
+    def __init__(
+        self, matrix: Matrix, ideas: Mapping[str, list[Design]], options: SearchOptions, clock: Clock
+    ) -> None:
+        self.matrix, self.options, self.clock = matrix, options, clock
+        self._started = clock.now() if options.started is None else options.started
         self.builder = Builder(matrix, remember=1)
         self._designs = dict(enumerate(design for designs in ideas.values() for design in designs))
         self.trials = _table(matrix, ideas)
         self._arch = LISTING_ARCH if matrix.device == HOST else gpu.card().arch
-        # NVRTC lets go of the interpreter's lock. The threads end when the search is dropped.
+        # NVRTC releases the GIL, so kernels compile in parallel. The threads end when the search is dropped.
         self._pool = ThreadPoolExecutor()
         self._compiling: dict[Kernel, Future[Any]] = {}
-        self.best: Best | None = None
+        self.best: BestTrial | None = None
         self._count = self._since_gain = 0
         self._trial_seconds = 0.0
 
     def run(self, explore: Callable[["Search"], str] | None = None) -> Plan:
-        """The winner, after `explore`, which stands in for the method of that name."""
+        """Search, and return the winner. `explore` replaces the method of that name, to add later stages."""
         try:
             reason = explore(self) if explore else self.explore()
         except KeyboardInterrupt:
@@ -120,8 +130,8 @@ class Search:
         """Count each idea's bytes from its first design, then prune the table and put it in order."""
         trials, first = self.trials, ~self.trials.idea.duplicated()
         for label in trials.index[first]:
-            if self.elapsed > self.rules.seconds / 2 and trials.bytes_over_csr.notna().any():
-                break  # the rest go to the back, uncounted
+            if self.elapsed > self.options.seconds / 2 and trials.bytes_over_csr.notna().any():
+                break  # the other ideas get no count of bytes, and so are tried last
             if plan := self._build(label):
                 trials.loc[trials.idea == trials.idea[label], "bytes_over_csr"] = self._over_csr(plan)
         usable = trials.status == "untried"
@@ -138,8 +148,8 @@ class Search:
 
     @property
     def seconds_left(self) -> float:
-        """For trials. The winner's last timing costs as much as a few of them."""
-        return self.rules.seconds - self.elapsed - self._trial_seconds * timer.ROUNDS / TRIAL_ROUNDS
+        """The seconds left for trials, with some kept back for the winner's last, longer timing."""
+        return self.options.seconds - self.elapsed - self._trial_seconds * timer.ROUNDS / TRIAL_ROUNDS
 
     def append(self, rows: pd.DataFrame) -> None:
         """Add to the table of trials."""
@@ -156,8 +166,9 @@ class Search:
             self._try(label, plan)
 
     def _try_all(self) -> str:
-        size = min(max(_BATCH_BYTES // self.matrix.nbytes, 1), strategies.BATCH)
-        for batch in strategies.batches(self.trials, self.rules.strategy, size):
+        room = min(_BATCH_BYTES, int(_BATCH_SHARE * limits.target_card(self.matrix.device).memory_bytes))
+        size = min(max(room // self.matrix.nbytes, 1), strategies.BATCH)
+        for batch in strategies.batches(self.trials, self.options.strategy, size):
             for label, plan in self._prepared(batch):
                 self._try(label, plan)
                 if reason := self._reason_to_stop():
@@ -167,16 +178,16 @@ class Search:
         return "no candidates left"
 
     def _reason_to_stop(self) -> str | None:
-        """Never before there is something to return."""
+        """Why the search must stop now, or None. It never stops before it has a plan to return."""
         if self.best is None:
             return None
-        if self._since_gain >= self.rules.patience:
+        if self._since_gain >= self.options.patience:
             return "out of patience"
         return OUT_OF_TIME if self.seconds_left <= 0 else None
 
     def _prepared(self, batch: Iterable[int]) -> list[tuple[int, Plan]]:
-        """Each plan's kernels compile while the next plans are built."""
-        plans, deadline = [], (self.elapsed + self.rules.seconds) / 2  # half of what is left is for timing
+        """The batch's labels and plans. Each plan's kernels compile while the next plans are built."""
+        plans, deadline = [], (self.elapsed + self.options.seconds) / 2  # half of what is left is for timing
         for label in batch:
             if plan := self._build(label):
                 plans.append((label, plan))
@@ -192,8 +203,8 @@ class Search:
     def _build(self, label: int) -> Plan | None:
         with self._logging_failure(label):
             plan = self.builder.plan(self._designs[label])
-            self.trials.loc[label, "bytes"] = counts.traffic(plan)
-            if plan.deterministic or not self.rules.deterministic:
+            self.trials.loc[label, "bytes"] = bytes_moved(plan)
+            if plan.deterministic or not self.options.deterministic:
                 return plan
             self.trials.loc[label, ["status", "reason"]] = "pruned", "it adds atomically"
         return None
@@ -213,7 +224,7 @@ class Search:
             best_us = self.best.time_us if self.best else math.inf
             self._since_gain = 0 if time_us < (1 - GAIN) * best_us else self._since_gain + 1
             if time_us < best_us:
-                self.best = Best(time_us, label, plan)
+                self.best = BestTrial(time_us, label, plan)
                 self._start_compiling(plan, strided_x=True)  # the winner needs these too
                 self._say(f"best so far: {self.trials.idea[label]} takes {time_us:.2f} us")
 
@@ -226,10 +237,10 @@ class Search:
             log.warning("skipped a design for %s: %s", self.trials.idea[label], error)
 
     def _over_csr(self, plan: Plan) -> float:
-        return counts.traffic(plan) / counts.least_traffic(self.matrix)
+        return bytes_moved(plan) / bytes_moved(self.matrix)
 
     def _say(self, news: str) -> None:
-        self.rules.report(f"{self.elapsed:5.1f} s, trial {self._count:3}, {news}")
+        self.options.report(f"{self.elapsed:5.1f} s, trial {self._count:3}, {news}")
 
     def _no_winner(self) -> Exception:
         failures = self.trials.reason[self.trials.status == "failed"]
@@ -247,7 +258,7 @@ def _table(matrix: Matrix, ideas: Mapping[str, list[Design]]) -> pd.DataFrame:
         | asdict(matrix.statistics)
         | {"template": design.choices[-1].template}
         | template_named(design.choices[-1].template).resolve(
-            design.choices[-1].parameters, matrix.statistics
+            design.choices[-1].parameters, matrix.statistics, limits.target_card(matrix.device)
         )
         for name, designs in ideas.items()
         for design in designs

@@ -1,4 +1,4 @@
-"""`kb.spmv.tune`."""
+"""`kb.spmv.tune`: checks its arguments, and runs the search's three stages on the GPU."""
 
 import functools
 import numbers
@@ -15,8 +15,10 @@ from kernelbook.spmv.plan import Plan
 from kernelbook.spmv.templates import template_named
 from kernelbook.spmv.tuning import candidates
 
-PATIENCE = 40
-_MOST_FOR_STARTING = 0.6  # of the time limit. On few cores, compiling would otherwise leave none
+PATIENCE = 40  # trials
+#: The largest share of the time limit that imports and CuPy's first compilations may use up. On few cores
+#: they would otherwise leave the search no time at all.
+_MOST_FOR_STARTING = 0.6
 
 
 def tune(
@@ -80,24 +82,24 @@ def tune(
     from kernelbook.spmv.tuning import cache_warming  # slow to import, and the next are slower
 
     with cache_warming.compiling_meanwhile():
-        from kernelbook.spmv.tuning import bands, refining, search, strategies
+        from kernelbook.spmv.tuning import band_search, refining, search, strategies
     started = max(started, time.perf_counter() - _MOST_FOR_STARTING * seconds)
     matrix = as_matrix(A, dtype)
     if matrix.device == HOST:
         matrix = as_matrix(matrix.to_scipy())
     report = functools.partial(print, file=sys.stderr) if progress else search.log.info
-    rules = search.Rules(
-        seconds, patience, deterministic, strategy or strategies.CostModel(), report, started
+    options = search.SearchOptions(
+        seconds=seconds,
+        patience=patience,
+        deterministic=deterministic,
+        strategy=strategy or strategies.CostModel(),
+        report=report,
+        started=started,
     )
     with using(matrix.device):
-        ideas_for = functools.partial(
-            candidates.ideas,
-            templates=names,
-            deterministic=deterministic,
-            multiprocessors=gpu.card().multiprocessors,
-        )
-        whole = search.Search(matrix, ideas_for(matrix), rules, search.Clock())
-        return whole.run(functools.partial(bands.explore, ideas_for=ideas_for, first=refining.explore))
+        ideas_for = functools.partial(candidates.ideas, templates=names, deterministic=deterministic)
+        whole = search.Search(matrix, ideas_for(matrix), options, search.Clock())
+        return whole.run(functools.partial(band_search.explore, ideas_for=ideas_for, first=refining.explore))
 
 
 def _names(templates: Iterable[str]) -> list[str]:

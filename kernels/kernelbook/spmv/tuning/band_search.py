@@ -1,4 +1,4 @@
-"""The search's last stage: each band of rows gets a search of its own."""
+"""The search's last stage: the matrix is cut into bands of rows, and each band gets a search of its own."""
 
 import math
 from collections.abc import Callable
@@ -12,14 +12,14 @@ from kernelbook.spmv.tuning.search import OUT_OF_TIME, Search, log
 
 #: A band's patience is this share of the whole matrix's.
 BAND_PATIENCE = 0.3
-#: Bands are searched only if, with the rules' choice for each, they take under this times the best.
+#: Bands are searched only if, with the rules' choice for each, their time is under this multiple of the best.
 WORTH_SEARCHING = 1.05
 
 
 def explore(
     search: Search, ideas_for: Callable[[Matrix], Ideas], first: Callable[[Search], str] = Search.explore
 ) -> str:
-    """Explore the whole matrix, then its bands. Their winners together are one more candidate for it."""
+    """Explore the whole matrix with `first`, then its bands, whose winners together are one more design."""
     began = search.elapsed
     reason = first(search)
     if reason == OUT_OF_TIME or search.best is None:
@@ -49,21 +49,22 @@ def explore(
             if search.seconds_left < least_seconds * (len(division.row_cuts) + 2):
                 return OUT_OF_TIME
             try_division(name, Design((), *division))
-    except MemoryError as error:  # bands are copies, and the whole matrix already has a plan
+    except MemoryError as error:  # bands take memory of their own; the plan for the whole matrix still stands
         log.warning("skipped the search by bands: %s", error)
     return reason
 
 
 def _best_for(whole: Search, matrix: Matrix, ideas: Ideas, band: str, seconds: float) -> Choice | None:
-    patience = BAND_PATIENCE * whole.rules.patience
+    """Search one band, add its trials to those of the `whole` matrix, and return its winner, if any."""
+    patience = BAND_PATIENCE * whole.options.patience
     began, now = whole.elapsed, whole.clock.now()
-    rules = replace(whole.rules, seconds=seconds, patience=patience, report=log.debug, started=now)
-    search = Search(matrix, ideas, rules, whole.clock)
+    options = replace(whole.options, seconds=seconds, patience=patience, report=log.debug, started=now)
+    search = Search(matrix, ideas, options, whole.clock)
     try:
         search.explore()
     finally:
         tried = search.trials[search.trials.status.isin(["timed", "failed"])]
-        # `time_us` is only ever that of a whole product.
+        # The column `time_us` is only for whole products, so a band's time goes in `band_us`.
         tried = tried.assign(band=band, band_us=tried.time_us, time_us=math.nan, trial=math.nan)
         whole.append(tried.assign(seconds=began + tried.seconds).replace({"status": {"timed": "band"}}))
     if search.best is None:

@@ -1,7 +1,7 @@
 #pragma once
 #include "spmv/sums.cuh"
 
-// Layout: CSR order, and a team of lanes for each piece of a row.
+// The layout warp_per_row: CSR order, and a team of lanes for each piece of a row.
 template <class A, class Reduction>
 __device__ void warp_pieces(const A& a, Input<A> x, int block, Reduction reduce) {
   const Team team(a.lanes);

@@ -1,7 +1,7 @@
 #pragma once
 #include "spmv/sums.cuh"
 
-// Layout: CSR order, and a block's warps take the pieces of its rows in turn.
+// The layout shared_warp_sums: CSR order, and a block's warps take the pieces of its rows in turn.
 template <class A, class Reduction>
 __device__ void grouped_warp_pieces(const A& a, Input<A> x, int block, Reduction reduce) {
   const Team warp(32);

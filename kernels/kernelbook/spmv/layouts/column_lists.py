@@ -1,4 +1,8 @@
-"""The layout for rows that share their columns with their neighbours: a block gathers each of them once."""
+"""The layout `column_lists`, for matrices whose neighbouring rows use much the same columns, as meshes do.
+
+Each block has a list of the distinct columns that its rows use, and gathers those elements of x into shared
+memory once. A non-zero then stores its *place*, a 16-bit byte offset into that copy, instead of a column.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,71 +11,90 @@ import numpy as np
 
 from kernelbook.spmv import ragged
 from kernelbook.spmv.formats.compression import Fixed, Index, Stored, Switch
-from kernelbook.spmv.layouts.chunks import in_packs, windows
-from kernelbook.spmv.layouts.layout import WARP, Fields, Layout, Writes
+from kernelbook.spmv.layouts.chunks import chunk_columns, in_packs
+from kernelbook.spmv.layouts.layout import Layout, RawFields, Writes
 from kernelbook.spmv.matrix import limits
 from kernelbook.spmv.matrix.csr import Matrix
+from kernelbook.spmv.matrix.limits import WARP
 from kernelbook.spmv.ragged import pairs
 
 _PLACE_BYTES = 2**16  # a place is a 16-bit number of bytes
-_MOST_GATHERS = 8  # that a thread may have in flight
+_MOST_GATHERS = 8  # loads of x that a thread may have in flight
+#: A thread's batch of gathers is this much over the mean, so that most blocks copy x in a single batch.
+_GATHER_MARGIN = 1.25
+#: Any lower `__launch_bounds__` gives the same code, so smaller blocks share this one's kernel.
+_LEAST_THREAD_BOUND = 256
 
 
-class Lists(NamedTuple):
-    """See `templates.PARAMETERS`."""
+class ColumnListsParameters(NamedTuple):
+    """`templates.PARAMETERS` says what each means."""
 
     run: int
     threads: int
     ahead: int
 
 
-def column_lists(matrix: Matrix, lists: Lists) -> Layout:
+def column_lists(matrix: Matrix, parameters: ColumnListsParameters) -> Layout:
     """A block has whole rows in CSR order, or a piece of a row that is too long. An empty row gets a pad."""
-    xp, size, itemsize = ragged.module(matrix.starts), lists.run * lists.threads, matrix.dtype.itemsize
+    xp, size, itemsize = (
+        ragged.module(matrix.starts),
+        parameters.run * parameters.threads,
+        matrix.dtype.itemsize,
+    )
     lengths = xp.maximum(matrix.lengths, 1)
     edges = ragged.offsets(lengths)
-    firsts = xp.asarray(_blocks(ragged.on_host(edges), size))
+    firsts = xp.asarray(_block_starts(ragged.on_host(edges), size))
     blocks, sizes = firsts.size - 1, xp.diff(firsts)
-    limits.require_slots(blocks * size, matrix.nonzeros, matrix.dtype, matrix.device, "lower run or threads")
+    limits.require_slots(blocks * size, matrix, "lower run or threads")
     padded = ragged.steps(xp.arange(blocks, dtype=np.int32) * size, 1, sizes)
     entry = padded[ragged.steps(edges[:-1], 1, matrix.lengths)]
     ends = xp.zeros(blocks * size, np.int32)
     ends[padded[edges[1:] - 1]] = ends[padded[firsts[1:] - 1]] = 1
     del padded
 
+    # Each block's list of distinct columns, in groups of 32 that share a base.
     keys = pairs(entry // size, matrix.columns)
     order = xp.argsort(keys)
     keys = keys[order]
     is_new = ragged.changes(keys)
     owners, columns = ragged.unpaired(keys[is_new])
     del keys
-    groups = windows(columns, ragged.tally(owners, blocks), WARP)
+    groups = chunk_columns(columns, ragged.tally(owners, blocks), WARP)
     if groups.base.size * WARP > limits.MAX_INDEX:
         raise limits.TooLargeError(
             "the lists of columns are past the reach of 32-bit indices: choose another template"
         )
+    # Each entry's place in the copy of x. Place 0 is for pads. A 32-bit word holds two places, and its two
+    # lowest bits, which a byte offset leaves free, say whether each of the two entries ends a row.
     in_list = (groups.position - groups.first_chunk[owners] * WARP + 1).astype(np.uint32)
     places = ragged.placed(in_list[xp.cumsum(is_new, dtype=np.int32) - 1], entry[order], ends.size, 0)
     del order, is_new
     places *= np.uint32(itemsize)
     words = places[::2] | places[1::2] << np.uint32(16) | (ends[::2] + 2 * ends[1::2]).view(np.uint32)
     word = xp.arange(words.size, dtype=np.int32)
-    word_slot = in_packs(word // (lists.run // 2), word % (lists.run // 2), lists.run // 2, words.itemsize)
+    word_slot = in_packs(
+        word // (parameters.run // 2), word % (parameters.run // 2), parameters.run // 2, words.itemsize
+    )
 
-    first_sum = ragged.offsets(ends)[:: lists.run]
-    block_first_sum, listed = first_sum[:: lists.threads], xp.diff(groups.first_chunk) * WARP + 1
-    usual = 1.25 * groups.base.size * WARP / max(blocks * lists.threads, 1)
+    first_sum = ragged.offsets(ends)[:: parameters.run]
+    block_first_sum, listed = first_sum[:: parameters.threads], xp.diff(groups.first_chunk) * WARP + 1
+    usual = _GATHER_MARGIN * groups.base.size * WARP / max(blocks * parameters.threads, 1)
     gathers = min(max(math.ceil(usual), 1), _MOST_GATHERS)
     shared = ragged.largest(listed + xp.diff(block_first_sum)) + gathers * WARP
-    limits.require_shared(shared, 2 * WARP, matrix.dtype, matrix.device, "run or threads")
+    room = limits.shared_values(matrix.dtype, matrix.device) - 2 * WARP  # less the header's static arrays
+    fewer = {"threads": max(parameters.threads // (2 * WARP), 1) * WARP}
+    if shared > room:
+        raise limits.SharedMemoryError.of(shared, room, matrix.dtype, lower="run or threads", smaller=fewer)
     if ragged.largest(listed) * itemsize > _PLACE_BYTES:
-        raise ValueError(f"a block's copy of x would take over {_PLACE_BYTES:,} bytes: lower run or threads")
+        raise limits.SharedMemoryError(
+            f"a block's copy of x would take over {_PLACE_BYTES:,} bytes: lower run or threads", fewer
+        )
     tops = xp.searchsorted(edges, firsts[:-1], side="right").astype(np.int32) - 1
     is_split = lengths[tops] > size
-    before = first_sum[:-1].reshape(blocks, lists.threads) - block_first_sum[:-1, None]
+    before = first_sum[:-1].reshape(blocks, parameters.threads) - block_first_sum[:-1, None]
     # A warp reads whole batches of groups, so there is a spare batch at the end.
     offsets = ragged.placed(groups.offset, groups.position, (groups.base.size + gathers) * WARP, 0)
-    fields: Fields = {
+    fields: RawFields = {
         "places": Stored(ragged.placed(words, word_slot, words.size, 0)),
         "sums_before": Index(before.ravel()),
         "offsets": Index(offsets),
@@ -80,27 +103,27 @@ def column_lists(matrix: Matrix, lists: Lists) -> Layout:
         "block_top": Index(tops),
         "block_is_split": Index(is_split.astype(np.int32)),
         "has_splits": Switch(ragged.some(is_split)),
-        "run": Fixed(lists.run),
+        "run": Fixed(parameters.run),
         "gathers": Fixed(gathers),
-        "ahead": lists.ahead,
+        "ahead": parameters.ahead,
     }
     split = xp.flatnonzero(lengths > size).astype(np.int32)
     return Layout(
-        "column_lists",
-        "block",
-        blocks,
-        blocks * size,
-        lambda: in_packs(entry // lists.run, entry % lists.run, lists.run, itemsize),
-        fields,
+        name="column_lists",
+        team="block",
+        teams=blocks,
+        slots=blocks * size,
+        place=lambda: in_packs(entry // parameters.run, entry % parameters.run, parameters.run, itemsize),
+        fields=fields,
         writes=Writes("some" if split.size else "none", split),
         shared_values=shared,
-        most_threads=max(lists.threads, 256),  # any fewer would give the same code
+        most_threads=max(parameters.threads, _LEAST_THREAD_BOUND),
         least_blocks=1,
-        waits=True,
+        waits_itself=True,
     )
 
 
-def _blocks(edges: np.ndarray, size: int) -> np.ndarray:
+def _block_starts(edges: np.ndarray, size: int) -> np.ndarray:
     """Each block's first entry, and then the end. A piece of a split row has a block to itself."""
     firsts, row, edges = [0], 0, edges.astype(np.int64)
     while row < edges.size - 1:

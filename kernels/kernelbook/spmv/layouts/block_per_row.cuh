@@ -1,7 +1,7 @@
 #pragma once
 #include "spmv/sums.cuh"
 
-// Layout: CSR order, and a whole block for each piece of a row.
+// The layout block_per_row: CSR order, and a whole block for each piece of a row.
 template <class A, class Reduction>
 __device__ void block_pieces(const A& a, Input<A> x, int block, Reduction reduce) {
   __shared__ typename A::Value warp_sums[32];

@@ -1,7 +1,8 @@
 #pragma once
 #include "spmv/sums.cuh"
 
-// Layout: a tile of 32 equal runs for each warp. Rows end anywhere, so the reduction does the adding.
+// The layout equal_nonzeros: each warp has 32 runs of equal length, which are called a tile here.
+// Rows end anywhere, so the reduction does the adding.
 template <class A, class Reduction>
 __device__ void tiles(const A& a, Input<A> x, int block, Reduction reduce) {
   const Team warp(32);

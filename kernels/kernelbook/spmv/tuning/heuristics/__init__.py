@@ -1,0 +1,8 @@
+"""Heuristics: a design from the matrix's structure and the card's size, with nothing timed.
+
+`features` measures the structure, `sizing` fits parameters to the card, and `rules` picks the template.
+"""
+
+from kernelbook.spmv.tuning.heuristics.rules import Heuristics, choose
+
+__all__ = ["Heuristics", "choose"]
