@@ -1,7 +1,10 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
 from kernelbook.spmv import as_matrix
+from kernelbook.spmv.matrix import limits
 
 
 @pytest.fixture(scope="module")
@@ -23,3 +26,14 @@ def small():
     """Makes arrays of small whole numbers."""
     rng = np.random.default_rng(0)
     return lambda *shape, dtype=np.float32: rng.integers(-3, 4, shape).astype(dtype)
+
+
+@pytest.fixture
+def on_card(monkeypatch):
+    """Makes every later design be sized for a card that differs from an H100 in the given ways."""
+
+    def use(**differences):
+        card = dataclasses.replace(limits.H100, **differences)
+        monkeypatch.setattr(limits, "target_card", lambda device: card)
+
+    return use

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelbook.runtime.torch.modes import graph_break
 from kernelbook.spmv import ragged
 from kernelbook.spmv.matrix.csr import Matrix, using
 from kernelbook.spmv.matrix.limits import MAX_INDEX
@@ -54,6 +55,7 @@ def divide(part: Part, row_cuts: Sequence[int] = (), column_cuts: Sequence[int] 
     ]
 
 
+@graph_break
 def cuts_at_lengths(matrix: Any, lengths: Iterable[int]) -> tuple[int, ...]:
     """The `row_cuts` that, with `sort=True`, separate the rows longer than each of `lengths` from the rest.
 

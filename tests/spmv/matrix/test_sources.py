@@ -1,5 +1,6 @@
 """What becomes of other libraries' matrices. With a GPU, these tests run on it."""
 
+import numba
 import numpy as np
 import pytest
 import scipy.sparse as sparse
@@ -10,6 +11,7 @@ from kernelbook.spmv import TEMPLATES, as_matrix, build, load
 from kernelbook.spmv.building import Builder
 from kernelbook.spmv.design import Design
 from kernelbook.spmv.matrix import limits
+from kernelbook.spmv.matrix.families import generate
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 
@@ -119,3 +121,29 @@ def test_a_plan_shares_nothing_with_its_matrix(with_lengths, template):
             for name, array in stored.arrays.items():
                 theirs = matrix.starts, matrix.columns, matrix.values
                 assert not any(np.shares_memory(array, each) for each in theirs), name
+
+
+@pytest.mark.parametrize(
+    ("dtype", "name"),
+    [(torch.float32, "float32"), (torch.double, "float64"), (numba.float32, "float32"), (float, "float64")],
+    ids=str,
+)
+def test_a_dtype_may_be_named_as_any_library_names_it(dtype, name, tmp_path):
+    A = sparse.eye_array(3, dtype=int)
+    plan = build(A, "one_slice", dtype=dtype)
+    plan.save(tmp_path / "plan.json")
+    made = [plan, load(tmp_path / "plan.json", A, dtype=dtype), as_matrix(A, dtype)]
+    made += [as_matrix(as_matrix(A), dtype), generate("stencil_5", 100, dtype)]
+    assert {each.dtype.name for each in made} == {name}
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.qint8, "single!", int, 3], ids=str)
+def test_any_other_dtype_is_refused_before_a_file_is_read(dtype):
+    with pytest.raises(TypeError, match=r"dtype is .*: pass float32 or float64"):
+        as_matrix("no such file.mtx", dtype)
+
+
+def test_torch_compile_leaves_as_matrix_to_python():
+    A = sparse.eye_array(3)
+    scaled = torch.compile(lambda x: x * as_matrix(A).nonzeros + 1, backend="eager")
+    assert scaled(torch.ones(2)).tolist() == [4, 4]

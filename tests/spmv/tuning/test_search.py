@@ -258,3 +258,12 @@ def test_an_added_template_is_searched_when_it_is_named(search, matrix, monkeypa
     plan = search(Scripted(3, 2, 4), candidates.ideas(matrix, ["added"]), strategy=strategies.CostModel())
     assert plan.trials[["template", "status", "warp_rows"]].values.tolist() == [["added", "timed", 8]] * 3
     Reference(matrix).check(plan)
+
+
+def test_the_winner_is_tried_with_no_more_of_l2_than_a_small_card_can_spare(matrix, on_card):
+    on_card(l2_bytes=4 * 2**20)
+    clock, ideas = Scripted(), {"lists": [Design.of("column_lists", threads=32)]}
+    trials = (
+        Search(matrix, ideas, SearchOptions(), Clock(clock.now, clock.time_us)).run(refining.explore).trials
+    )
+    assert trials.resident[trials.idea == refining.RESIDENT].tolist() == [1]

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 import scipy.io
+import torch
 
 from kernelbook.cli import spmv_command
 from kernelbook.runtime import gpu
@@ -48,3 +49,12 @@ def test_compiling_counts_against_the_limit_only_up_to_its_share(matrix, monkeyp
     monkeypatch.setattr(cache_warming, "compiling_meanwhile", contextlib.nullcontext)
     monkeypatch.setattr(Search, "run", lambda search, explore: search.options)
     assert took - tune(matrix, seconds=10).started == pytest.approx(counted)
+
+
+def test_tune_takes_a_dtype_from_torch(matrix, monkeypatch):
+    monkeypatch.setattr(tuner, "gpu", SimpleNamespace(available=lambda: True))
+    monkeypatch.setattr(cache_warming, "compiling_meanwhile", contextlib.nullcontext)
+    monkeypatch.setattr(Search, "run", lambda search, explore: search.matrix)
+    assert tune(matrix, dtype=torch.float64).dtype == "float64"
+    with pytest.raises(TypeError, match="pass float32 or float64"):
+        tune(matrix, dtype=torch.int8)

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import scipy.sparse
 
+from kernelbook.runtime import gpu
 from kernelbook.runtime.arrays.dtypes import bits
 from kernelbook.runtime.arrays.views import HOST, view
 from kernelbook.spmv import ragged
@@ -130,12 +131,8 @@ def bytes_moved(stored: StoredMatrix) -> int:
 
 
 def using(device: int) -> Any:
-    """A context in which CuPy works on that device."""
-    if device == HOST:
-        return contextlib.nullcontext()
-    import cupy
-
-    return cupy.cuda.Device(device)
+    """`gpu.on_device`, but for `HOST` a context that does nothing."""
+    return contextlib.nullcontext() if device == HOST else gpu.on_device(device)
 
 
 def _digest(array: Array) -> int:

@@ -13,6 +13,7 @@ from kernelbook.runtime import gpu
 from kernelbook.runtime.arrays import dtypes
 from kernelbook.runtime.arrays.transfer import as_cupy, to_device
 from kernelbook.runtime.arrays.views import HOST, view
+from kernelbook.runtime.torch.modes import graph_break
 from kernelbook.spmv import ragged
 from kernelbook.spmv.matrix import limits, market, npz
 from kernelbook.spmv.matrix.csr import Matrix, using
@@ -32,6 +33,7 @@ class SparseArrays(NamedTuple):
     values: Any
 
 
+@graph_break
 def as_matrix(A: Any, dtype: Any = None, *, host: bool = False) -> Matrix:
     """A checked copy of a sparse matrix, with columns in order and repeated entries summed.
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from kernelbook.runtime import gpu
 from kernelbook.runtime.arrays.views import HOST
+from kernelbook.runtime.torch.modes import graph_break
 from kernelbook.spmv.matrix.csr import using
-from kernelbook.spmv.matrix.sources import as_matrix
+from kernelbook.spmv.matrix.sources import as_matrix, value_type
 from kernelbook.spmv.plan import Plan
 from kernelbook.spmv.templates import template_named
 from kernelbook.spmv.tuning import candidates
@@ -21,6 +22,7 @@ PATIENCE = 40  # trials
 _MOST_FOR_STARTING = 0.6
 
 
+@graph_break
 def tune(
     A: Any,
     seconds: float = 10,
@@ -73,6 +75,7 @@ def tune(
         raise TypeError(f"deterministic is {deterministic!r}: pass True or False")
     if strategy is not None and not callable(strategy):
         raise TypeError(f"strategy is {strategy!r}: pass one from kernelbook.spmv.tuning.strategies")
+    dtype = None if dtype is None else value_type(dtype)
     names = None if templates is None else _names(templates)
     if not gpu.available():
         raise gpu.NoGPUError(
