@@ -139,7 +139,7 @@ def test_a_dtype_may_be_named_as_any_library_names_it(dtype, name, tmp_path):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.qint8, "single!", int, 3], ids=str)
 def test_any_other_dtype_is_refused_before_a_file_is_read(dtype):
-    with pytest.raises(TypeError, match=r"dtype is .*: pass float32 or float64"):
+    with pytest.raises(TypeError, match=r"dtype is .*: pass one of float32, float64"):
         as_matrix("no such file.mtx", dtype)
 
 

@@ -56,5 +56,5 @@ def test_tune_takes_a_dtype_from_torch(matrix, monkeypatch):
     monkeypatch.setattr(cache_warming, "compiling_meanwhile", contextlib.nullcontext)
     monkeypatch.setattr(Search, "run", lambda search, explore: search.matrix)
     assert tune(matrix, dtype=torch.float64).dtype == "float64"
-    with pytest.raises(TypeError, match="pass float32 or float64"):
+    with pytest.raises(TypeError, match="pass one of float32, float64"):
         tune(matrix, dtype=torch.int8)

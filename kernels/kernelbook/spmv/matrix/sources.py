@@ -101,7 +101,7 @@ def value_type(dtype: Any) -> np.dtype:
     with contextlib.suppress(TypeError, ValueError):
         if (found := np.dtype(str(dtype).removeprefix("torch.") if foreign else dtype)) in VALUE_TYPES:
             return found
-    raise TypeError(f"dtype is {dtype!r}: pass float32 or float64")
+    raise TypeError(f"dtype is {dtype!r}: pass one of float32, float64")
 
 
 def _stored_type(found: np.dtype, wanted: np.dtype | None) -> np.dtype:
