@@ -36,7 +36,11 @@ class _Cache(caching.NullCache):
     def __init__(self, dispatcher: Any, modules: tuple[ModuleType, ...]) -> None:
         self._compiler = dispatcher._compiler
         versions = sys.version, numba.__version__, llvmlite.__version__
-        self._key = "numba", dispatcher.__name__, versions, *map(inspect.getsource, modules)
+        names = (
+            dispatcher.py_func.__module__,
+            dispatcher.__name__,
+        )  # the stored code imports its module by name
+        self._key = "numba", names, versions, *map(inspect.getsource, modules)
 
     def load_overload(self, signature: tuple[Any, ...], context: Any) -> Any:
         context.refresh()

@@ -9,9 +9,9 @@ from kernelbook.runtime.launch.cupy_kernel import wrapped
 from kernelbook.runtime.launch.kernel import Kernel
 from kernelbook.runtime.launch.observer import RECEIVER, Launch
 from kernelbook.runtime.torch.modes import graph_break
-from kernelbook.runtime.torch.torch_private import may_use_launch_cache
 
 
+@graph_break
 def launch(kernel: Any, grid: Shape, block: Shape, args: Sequence[Any], shared_mem: int = 0) -> None:
     """Run `grid` blocks of `block` threads: on the GPU that holds the arrays, or on the CPU emulator.
 
@@ -37,21 +37,11 @@ def launch(kernel: Any, grid: Shape, block: Shape, args: Sequence[Any], shared_m
     """
     if not isinstance(args, tuple | list):
         raise TypeError(f"args is a {type(args).__name__}: pass a tuple, such as (x,)")
-    # torch.compile must not trace into a compiler. Other calls save the microsecond that a graph break costs.
-    if not may_use_launch_cache():
-        return _dispatch_outside_graph(kernel, grid, block, args, shared_mem)
-    return _dispatch(kernel, grid, block, args, shared_mem)
-
-
-def _dispatch(kernel: Any, grid: Shape, block: Shape, args: Sequence[Any], shared_mem: int) -> None:
     launchable = _launchable(kernel, args)
     if receiver := RECEIVER.get():
         receiver(Launch(launchable, grid, block, args, shared_mem))
     else:
         launchable(grid, block, args, shared_mem)
-
-
-_dispatch_outside_graph = graph_break(_dispatch)
 
 
 def _launchable(kernel: Any, args: Sequence[Any]) -> Any:

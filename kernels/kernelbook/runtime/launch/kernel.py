@@ -71,7 +71,7 @@ class Kernel(Program):
         shape, shared_mem = arguments.launch_shape(grid, block), arguments.shared_bytes(shared_mem)
         values, views = self._checked(args)
         return functools.partial(
-            graph_break(self.run), *shape, values, list(views.values()), shared_mem, args=args
+            _run_outside_graph, self, *shape, values, list(views.values()), shared_mem, args=args
         )
 
     def trace(
@@ -140,6 +140,9 @@ class Kernel(Program):
     def _can_cache_launches(self) -> bool:
         """A cached launch passes each argument as one 64-bit word, which a large struct does not fit."""
         return all(each.passing != "v" or each.size <= 8 for each in self.parameters)
+
+
+_run_outside_graph = graph_break(Kernel.run)
 
 
 @functools.cache

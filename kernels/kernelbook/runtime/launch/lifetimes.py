@@ -37,6 +37,7 @@ class KeepAlive:
         self._streams: dict[Hashable, _StreamWork] = {}
         self._capture: int | None = None  # the id of the last stream capture that used the arrays
         self._graphs: list[weakref.ref[_GraphWork]] = []
+        self._tracks_every_stream = True
         weakref.finalize(self, _retire, arrays, self._streams).atexit = False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -51,6 +52,7 @@ class KeepAlive:
         if stream and _is_capturing()(stream):
             return self._give_to_graph(device, stream)
         if len(self._streams) >= _MOST_STREAMS:
+            self._tracks_every_stream = False
             _retire(self.arrays, self._streams)
         borrowed = stream, threading.get_ident()
         queue = self._streams.get(borrowed) or _StreamWork(device, stream, array)
@@ -58,6 +60,17 @@ class KeepAlive:
             with _capture_safe_driver(device):
                 queue.mark_end()
         self._streams[stream if queue.outlives_call else borrowed] = queue
+
+    def wait(self) -> bool:
+        """Wait for the work that uses the arrays, stream by stream, which spoils no other thread's capture.
+
+        Returns:
+            False if some of it can be waited for only by synchronising the device, as a graph's replays can.
+        """
+        _release_finished(len(_pending) if self._graphs else 0)  # forgets the graphs that are gone
+        if self._graphs or not self._tracks_every_stream:
+            return False
+        return all(work.wait() for work in list(self._streams.values()))
 
     def in_a_graph(self) -> bool:
         """Whether a CUDA graph that needs the arrays can still be replayed.
@@ -93,8 +106,24 @@ def keep_if_captured(scratch: Any, device: int, stream: int) -> None:
 
     A graph that captures the work keeps it.
     """
-    if stream and _is_capturing()(stream):
+    if stream and _is_capturing()(stream) and not _in_torch_graph_pool(scratch):
         KeepAlive(scratch).record_use(scratch, device, stream)
+
+
+def _in_torch_graph_pool(array: Any) -> bool:
+    """Whether torch is capturing, and so has allocated the array from a pool that it keeps for the graph.
+
+    Holding such a tensor is needless, and `torch.compile(mode="reduce-overhead")` reports it as a leak.
+    """
+    if library_of(type(array)) is not TORCH:  # type: ignore[arg-type]
+        return False
+    cuda = sys.modules["torch"].cuda
+    if not cuda.is_initialized() or cuda.get_allocator_backend() != "native":
+        return False
+    return any(
+        any(segment["segment_pool_id"]) and 0 <= array.data_ptr() - segment["address"] < segment["total_size"]
+        for segment in cuda.memory_snapshot()
+    )
 
 
 def refuse_capture(device: int, complaint: str, stream: int = 0) -> None:
@@ -131,6 +160,19 @@ class _StreamWork:
 
         self._end = self._end or cupy.cuda.Event(disable_timing=True)
         cupy.cuda.runtime.eventRecord(self._end.ptr, self._stream)
+
+    def wait(self) -> bool:
+        """False, with no wait, if the stream is being captured."""
+        import cupy
+
+        with _capture_safe_driver(self.device) as driver:
+            if not self.outlives_call:
+                cupy.cuda.runtime.eventSynchronize(self._end.ptr)
+            elif any(driver.cuStreamIsCapturing(self._stream)):
+                return False
+            else:
+                cupy.cuda.runtime.streamSynchronize(self._stream)
+        return True
 
     def is_finished(self, driver: Any) -> bool:
         busy = driver.CUresult.CUDA_ERROR_NOT_READY  # after any other error, nothing more will run

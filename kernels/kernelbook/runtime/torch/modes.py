@@ -9,7 +9,11 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
-from kernelbook.runtime.torch.torch_private import is_intercepting, may_be_in_forward_mode
+from kernelbook.runtime.torch.torch_private import (
+    is_inside_torch_compile,
+    is_intercepting,
+    may_be_in_forward_mode,
+)
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -53,16 +57,17 @@ def is_traced(array: Any) -> bool:
 
 def graph_break(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
     """`torch.compiler.disable` without importing torch: torch.compile runs the function as plain Python."""
-    disabled: Callable[Arguments, Returned] | None = None
+    disabled: list[
+        Callable[Arguments, Returned]
+    ] = []  # not a `nonlocal`, whose update torch.compile can lose
 
-    @functools.wraps(function)
     def outside_the_graph(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-        nonlocal disabled
-        # Not `is_compiling`, which is false in a frame that torch.compile skips while it traces those inside.
-        if "torch._dynamo" not in sys.modules:
+        if "torch._dynamo" not in sys.modules or not is_inside_torch_compile():
             return function(*args, **kwargs)
-        if disabled is None:
-            disabled = sys.modules["torch"].compiler.disable(function)
-        return disabled(*args, **kwargs)
+        if not disabled:
+            disabled.append(sys.modules["torch"].compiler.disable(function))
+        return disabled[0](*args, **kwargs)
 
-    return outside_the_graph
+    # torch.compile limits its recompilations for each code object, so the wrappers must not share one.
+    outside_the_graph.__code__ = outside_the_graph.__code__.replace()
+    return functools.wraps(function)(outside_the_graph)

@@ -91,6 +91,17 @@ def may_use_launch_cache() -> bool:
     return getattr(torch.autograd.forward_ad, "_current_level", -1) < 0
 
 
+def is_inside_torch_compile() -> bool:
+    """Whether torch.compile is tracing the caller, or runs it as plain Python but may trace what it calls."""
+    torch = sys.modules["torch"]
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    try:
+        return bool(torch._C._dynamo.eval_frame.get_eval_frame_callback())
+    except AttributeError:
+        return True
+
+
 def may_be_in_forward_mode(torch: Any) -> bool:
     return getattr(torch.autograd.forward_ad, "_current_level", 0) >= 0
 
