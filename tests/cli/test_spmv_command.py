@@ -154,3 +154,15 @@ def test_it_prints_names_as_text(searches, capsys):
         printed = "".join(capsys.readouterr())
         assert "\\x1b[2J" in printed
         assert "\x1b" not in printed
+
+
+def test_a_closed_pipe_ends_the_command_quietly_and_at_once(no_card, monkeypatch, capsys):
+    described = []
+
+    def closed(matrix):
+        described.append(matrix)
+        raise BrokenPipeError
+
+    monkeypatch.setattr(spmv_command, "_described", closed)
+    assert spmv_command.main(["A.mtx", "B.npz"]) == 0
+    assert (len(described), capsys.readouterr().err) == (1, "")

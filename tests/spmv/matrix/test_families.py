@@ -28,3 +28,16 @@ def test_families_have_their_shapes():
     graph = abs(generate("mycielski", 142))
     assert (graph.shape, graph.nnz) == ((23, 23), 142)
     assert (graph @ graph @ graph).trace() == 0  # a Mycielski graph has no triangle
+
+
+@pytest.mark.parametrize(
+    ("family", "nonzeros", "words"),
+    [
+        ("stencil", 1000, "choose from stencil_5"),
+        ("circuit", 99, "from 100 to"),
+        ("circuit", 2**31, "from 100 to"),
+    ],
+)
+def test_an_unknown_family_or_size_is_refused(family, nonzeros, words):
+    with pytest.raises(ValueError, match=words):
+        generate(family, nonzeros)

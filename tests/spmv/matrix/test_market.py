@@ -181,3 +181,9 @@ def test_every_sample_of_the_format(shared_data):
 )
 def test_samples_from_other_programs(shared_data, name, product):
     assert (as_matrix(shared_data / "refused" / f"{name}.mtx").to_scipy() @ [1, 2]).tolist() == product
+
+
+def test_an_array_with_no_values_is_refused(tmp_path):
+    (tmp_path / "A.mtx").write_text("%%MatrixMarket matrix array pattern general\n2 2\n")
+    with pytest.raises(ValueError, match=r"A\.mtx.*line 1.*an array must have values"):
+        dense(tmp_path / "A.mtx")

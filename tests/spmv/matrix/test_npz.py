@@ -126,3 +126,10 @@ def test_damage_anywhere_is_refused_or_harmless(edited, packing):
 def test_a_real_mesh_is_read_as_scipy_reads_it(shared_data):
     path = shared_data / "large" / "mesh_mdual.npz"
     assert (as_matrix(path, host=True).to_scipy() != scipy.sparse.load_npz(path)).nnz == 0
+
+
+def test_a_later_version_of_npy_is_refused_before_its_header_is_read(edited):
+    file = io.BytesIO()
+    npy.write_array(file, arrays_of("csr")["data"], version=(2, 0))
+    with pytest.raises(ValueError, match=r"its array data is in version \(2, 0\)"):
+        as_matrix(edited(data=file.getvalue()))

@@ -12,6 +12,7 @@ from kernelbook.spmv.building import Builder
 from kernelbook.spmv.design import Design
 from kernelbook.spmv.matrix import limits
 from kernelbook.spmv.matrix.families import generate
+from kernelbook.spmv.matrix.sources import sparse_arrays
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 
@@ -147,3 +148,10 @@ def test_torch_compile_leaves_as_matrix_to_python():
     A = sparse.eye_array(3)
     scaled = torch.compile(lambda x: x * as_matrix(A).nonzeros + 1, backend="eager")
     assert scaled(torch.ones(2)).tolist() == [4, 4]
+
+
+def test_torchs_blocked_layout_is_converted_and_what_is_no_matrix_has_no_arrays():
+    dense = torch.arange(1.0, 17).reshape(4, 4)
+    assert np.array_equal(as_matrix(dense.to_sparse_bsr((2, 2))).to_scipy().toarray(), dense)
+    for other in dense, dense[None].to_sparse(), sparse.coo_array(np.ones(3)):
+        assert sparse_arrays(other) is None

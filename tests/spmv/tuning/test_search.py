@@ -267,3 +267,28 @@ def test_the_winner_is_tried_with_no_more_of_l2_than_a_small_card_can_spare(matr
         Search(matrix, ideas, SearchOptions(), Clock(clock.now, clock.time_us)).run(refining.explore).trials
     )
     assert trials.resident[trials.idea == refining.RESIDENT].tolist() == [1]
+
+
+def test_no_bands_are_sought_once_the_time_is_up(by_bands, monkeypatch):
+    monkeypatch.setattr(band_search, "divisions", lambda matrix: pytest.fail("it looked for cuts"))
+    for seconds in 1, 5.5:  # it ends during the candidates, and just after the last
+        assert BY_LENGTH not in set(by_bands(Scripted(), seconds=seconds).trials.idea)
+
+
+def test_a_search_stops_in_time_though_no_design_of_a_batch_can_be_built(matrix):
+    clock, ideas = Scripted(), {"lanes": launches(1) + [Design.of("warp_per_row", row_cuts=[99])] * 3}
+
+    def slowly(untried, timed):
+        clock.seconds += 100 * len(timed)
+        return untried.index[:1]
+
+    options = SearchOptions(seconds=50, strategy=slowly)
+    trials = Search(matrix, ideas, options, Clock(clock.now, clock.time_us)).run().trials
+    assert trials.status.tolist() == ["timed", "failed", "untried", "untried"]
+
+
+def test_a_design_too_large_for_the_cards_shared_memory_is_dropped_quietly(search, on_card, caplog):
+    on_card(shared_bytes=2**14)
+    ideas = {"panels": [Design.of("column_panels", threads=1024)], "lanes": launches(1)}
+    reasons = search(Scripted(), ideas).trials.set_index("idea").reason
+    assert (reasons["panels"], caplog.records) == ("too much shared memory for this card", [])

@@ -18,13 +18,13 @@ from kernelbook.spmv.matrix.sources import as_matrix
 from kernelbook.spmv.templates import UPSTREAM
 
 BUILT = (20_000_000, 200_000_000)
-_BYTES_FOR_A_BUILD = 100  # for each non-zero
+_BYTES_FOR_A_BUILD = 100  # of GPU memory, for each non-zero
 _BUILT_ON = ("stencil_5", "circuit")
 _SORTED = racing.with_defaults(UPSTREAM, sort=True)
 
 
 def _building() -> Iterator[Row]:
-    """From a SciPy matrix on the host to a plan that is ready, with its kernels already in the cache."""
+    """The time and peak memory of `build` from a SciPy matrix, with the kernels already compiled."""
     import cupy
 
     pool = cupy.get_default_memory_pool()

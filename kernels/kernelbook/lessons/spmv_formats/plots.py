@@ -51,7 +51,7 @@ def byte_bars(families: Mapping[str, pd.DataFrame]) -> Figure:
 
 
 def bytes_against_time(rows: pd.DataFrame) -> Figure:
-    """Each step's factor in `moved_bytes` against its factor in time, a point for each family."""
+    """How much each step shrinks the bytes moved, against how much the time, with a point for each family."""
     ours = rows.dropna(subset="moved_bytes")
     before = ours.groupby("family")[["moved_bytes", "median_us"]].shift()
     gains = (before / ours[before.columns]).assign(step=ours.contender, family=ours.family).dropna()

@@ -54,7 +54,7 @@ def _sweeping(rungs: Mapping[str, Rung]) -> Iterator[Row]:
 
 
 def _layouts(matrix: Matrix) -> dict[str, dict[str, Any]]:
-    """Each idea in one usual shape. Those that would pad a matrix without bound are left out for it."""
+    """The arguments of `build` for each layout. Diagonals and tiles are left out if they would not suit."""
     features, sizing = MatrixFeatures(matrix), Sizing(matrix)
     bands = {"template": "packed_bands", "threads": 128, "table": 0}
     bands |= {"short_row": 0} if matrix.statistics.mean > 128 else {"short_row": 128}

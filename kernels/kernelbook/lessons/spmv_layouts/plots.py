@@ -11,7 +11,7 @@ from kernelbook.lessons.kit import style
 from kernelbook.spmv.layouts import WARP
 from kernelbook.spmv.plan import Plan
 
-_SECTOR = 8  # floats
+_SECTOR = 8  # the floats in a 32-byte sector
 _SECTIONS = {"diagonal": (style.BLUE, "s"), "near": (style.ORANGE, "o"), "far": (style.INK, "x")}
 
 

@@ -12,7 +12,7 @@ from kernelbook.spmv.ragged import ceil_div, total
 
 
 def busy_share(A: Any, template: str, **parameters: Any) -> float:
-    """The share of the lanes' turns at multiplying that go on a non-zero, and not on a pad or on waiting."""
+    """The share of all lanes' steps in which they multiply a non-zero, and neither a pad nor nothing."""
     builder, design = Builder(as_matrix(A, host=True)), Design.of(template, **parameters)
     ((part,), (choice,)) = builder.parts(design), design.choices
     layout, resolved = builder.layout(part, choice), builder.resolve(part, choice).parameters

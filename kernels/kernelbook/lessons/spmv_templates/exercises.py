@@ -22,7 +22,7 @@ from kernelbook.spmv.reference import Reference
 
 
 def _expect_product(A: Any, multiply: Callable[[Matrix, Any, Any], None], on_gpu: bool = True) -> None:
-    """On the CPU, where a bad access does no harm, and then on the GPU if there is one."""
+    """Check a product on the emulator, where a bad access does no harm, and then on the GPU, if any."""
     for host in (True, False) if on_gpu and gpu.available() else (True,):
         matrix = as_matrix(A, host=host)
         try:

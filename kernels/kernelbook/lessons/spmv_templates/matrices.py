@@ -30,7 +30,7 @@ def large(families: Iterable[str]) -> dict[str, Any]:
 
 
 def side_by_side(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """`map` on every core, for work that lets go of the interpreter's lock, as NumPy, SciPy and NVRTC do."""
+    """`map` on every core, for work that releases the GIL, as NumPy, SciPy and NVRTC do."""
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return list(pool.map(function, items))
 

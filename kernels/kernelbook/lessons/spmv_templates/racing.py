@@ -28,13 +28,13 @@ def with_defaults(templates: Iterable[str], **parameters: Any) -> Designs:
 
 
 def plans(designs: Designs, matrix: Matrix) -> Iterator[tuple[str, Plan]]:
-    """Nothing is compiled, so on the host the matrix may be far too large for the emulator."""
+    """Each design's name and plan. Nothing is compiled or run, so the emulator's limits do not apply."""
     builder = Builder(matrix, remember=1)
     return ((name, builder.plan(Design.of(**design))) for name, design in designs(matrix).items())
 
 
 def compile_ahead(wanted: Iterable[Plan], strides: tuple[bool, ...] = (False,)) -> None:
-    """On every core. A plan would compile its kernels one after another."""
+    """Compile the plans' kernels on every core. Left to itself, a plan compiles them one by one."""
     kernels = {launch.kernel_for(each) for plan in wanted for launch in plan.launches for each in strides}
     arch = gpu.card().arch
     side_by_side(lambda kernel: kernel.compile(arch), kernels)
@@ -55,7 +55,7 @@ def on_every_family(designs: Designs, dtypes: Iterable[Any] = (np.float32,)) -> 
 
 
 def subject(designs: Designs, families: Iterable[str], *sizes: Any) -> Iterator[Any]:
-    """The kernels and launches that the designs give on a small matrix of each family stand for the large."""
+    """What a record's hash covers: the designs, bytes and kernels on a small matrix of each family."""
     yield from (COPY, sizes)
     for family in families:
         for _, plan in plans(designs, as_matrix(generate(family, 20_000), host=True)):

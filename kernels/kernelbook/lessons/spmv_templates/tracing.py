@@ -21,7 +21,7 @@ _Y, _VALUES = 0, 2  # their places among a launch's arrays
 
 
 class Trace(NamedTuple):
-    """Each frame has the `block`, `warp` and `thread`, numbered through the whole grid."""
+    """A product's accesses. Each table has the `block`, `warp` and `thread`, numbered across the grid."""
 
     reads: pd.DataFrame  # for each `slot` read, the `row` and the `position` in it; both are -1 for a pad
     writes: pd.DataFrame  # for each store or atomic add to y, the `row`
@@ -75,7 +75,7 @@ def reads(run: Callable[..., None], A: object) -> pd.DataFrame:
     found = []
     for kernel, grid, block, args, shared_mem in launches(run, pattern, x, y):
         accesses = kernel.trace(grid, block, args, shared_mem)
-        arrays = (arg for arg in args if isinstance(arg, np.ndarray))
+        arrays = (arg for arg in args or () if isinstance(arg, np.ndarray))
         places = [place for place, array in enumerate(arrays) if array is pattern.values]
         found.append(_touched(accesses, int(np.prod(block)))[np.isin(accesses["array"], places)])
     return _located(pd.concat(found), pattern, pattern.values)

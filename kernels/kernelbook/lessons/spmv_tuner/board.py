@@ -18,7 +18,7 @@ _FORMS = {"OneValue": "one value", "LineValues": "a value a line", "CodedValues"
 
 
 def described(plan: Plan) -> Row:
-    """The layout in a few words."""
+    """A plan's layout in a few words, for the scoreboard."""
     (template, parameters), *others = plan.design.choices
     if others:
         return {"layout": f"{len(others) + 1} bands"}
@@ -40,7 +40,7 @@ def joined(results: list[Result]) -> Result:
 
 
 def cusparse(result: Result) -> str:
-    """The versions that were raced."""
+    """The versions of cuSPARSE that were raced."""
     return " and ".join(result.rows.get("cusparse", pd.Series()).dropna().unique())
 
 
@@ -76,7 +76,7 @@ def large(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def natural(table: pd.DataFrame) -> pd.DataFrame:
-    """A matrix that was raced with its true values and with random ones counts once, with the true."""
+    """One race for each matrix and dtype: with its true values if those were raced, or else random ones."""
     return table.loc[
         table.sort_values("values", kind="stable")
         .drop_duplicates(["set", "family", "dtype"], keep="last")
@@ -99,7 +99,7 @@ def by_set(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def in_hundredths(table: pd.DataFrame) -> pd.DataFrame:
-    """With the zeros at the end kept, so that a column's points line up."""
+    """The table's numbers as text with two decimals, so that a column's decimal points line up."""
     return table.map(lambda cell: f"{cell:.2f}" if isinstance(cell, float) else cell)
 
 

@@ -37,7 +37,7 @@ def _scored(A: Any, **labels: Any) -> Iterator[Row]:
         matrix = as_matrix(rounded)
         plan, found = scoreboard.timed_tune(matrix, progress=False)
         steady = plan if plan.deterministic else tuner.tune(matrix, deterministic=True, progress=False)
-        build(matrix)  # which compiles
+        build(matrix)  # so that the timed call below finds its kernels compiled
         start = time.perf_counter()
         chosen = build(rounded)
         planning = {"planning_s": time.perf_counter() - start}
@@ -66,7 +66,10 @@ def _real(name: str) -> Iterator[Row]:
 
 @functools.cache
 def _search() -> list[Any]:
-    """The candidates for small matrices on a card of one SM, and each idea's kernels, stand for the large."""
+    """What the records' hash covers: the search's settings, its candidates and each idea's kernels.
+
+    They are made for small matrices on a card of one SM, where the rules treat them as large ones.
+    """
     subject: list[Any] = [COPY, tuner.PATIENCE, search.GAIN, search.MOST_BYTES, strategies.BATCH]
     subject += [strategies.CostModel(), band_search.BAND_PATIENCE, band_search.WORTH_SEARCHING]
     for entry in (*sets.SETS["eight families"], sets.SETS["scattered"][0], sets.SETS["few values"][1]):
@@ -101,7 +104,7 @@ def recorded_board() -> Result:
     return board.joined([each.recorded() for each in BOARD])
 
 
-#: For a set with these values: the bars of its means in fp32 and fp64, and that of its worst.
+#: For each set, the speed-ups to reach: its mean in fp32, its mean in fp64, and its worst.
 _BARS = {
     "scattered": (2.0, 1.5, 1.1),
     "real": (1.6, 1.6, 1.1),

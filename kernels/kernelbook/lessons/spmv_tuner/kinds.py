@@ -198,12 +198,12 @@ def _ones(rows: np.ndarray, columns: np.ndarray, height: int, width: int | None 
 
 
 def _valued(pattern: Any, rng: Rng) -> Any:
-    """Where the values follow from a geometry or from training, hardly two are alike."""
+    """Random values, for a kind whose true ones come from a geometry or from training and hardly repeat."""
     return families.with_random_values(pattern, np.float64, rng)
 
 
 def _popular(count: int, draws: int, exponent: float, rng: Rng) -> np.ndarray:
-    """The nth most popular is drawn in proportion to n^-exponent. Their numbers say nothing of that."""
+    """Draws from shuffled items, the nth most popular with a chance in proportion to n^-exponent."""
     weights = rng.permutation(np.arange(1.0, count + 1) ** -exponent)
     return rng.permutation(
         np.repeat(np.arange(count, dtype=np.int32), rng.multinomial(draws, weights / weights.sum()))
@@ -231,7 +231,7 @@ def _slopes(side: int) -> list[Any]:
 
 
 def _tetrahedra(side: int) -> np.ndarray:
-    """The corners of each, in rising order, when every cube of a grid is cut into six."""
+    """The corners of each tetrahedron, in rising order, when every cube of a grid is cut into six."""
     origins = np.arange(side**3, dtype=np.int32).reshape(side, side, side)[:-1, :-1, :-1].reshape(-1, 1, 1)
     paths = [
         np.cumsum([0, *steps], dtype=np.int32) for steps in itertools.permutations((1, side, side * side))

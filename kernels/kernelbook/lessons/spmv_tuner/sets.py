@@ -22,7 +22,7 @@ class Entry(NamedTuple):
         return self.kind.__name__
 
     def make(self, nonzeros: int) -> Any:
-        """In float64."""
+        """The SciPy matrix, in float64."""
         rng = np.random.default_rng(0)
         A = self.kind(nonzeros, rng)
         if self.values == "random":
@@ -39,7 +39,7 @@ class File(NamedTuple):
     values: Literal["random", "true"] = "true"
 
     def read(self, folder: Path) -> Any:
-        """In float64."""
+        """The SciPy matrix, in float64."""
         if not (paths := sorted(folder.rglob(f"{self.name}.*"))):
             raise FileNotFoundError(f"{folder} has no file named {self.name}")
         A = as_matrix(paths[0], np.float64, host=True).to_scipy()

@@ -232,6 +232,8 @@ class Search:
     def _logging_failure(self, label: int) -> Iterator[None]:
         try:
             yield
+        except limits.SharedMemoryError:  # nothing is amiss: the candidates include shapes for larger cards
+            self.trials.loc[label, ["status", "reason"]] = "pruned", "too much shared memory for this card"
         except Exception as error:  # whatever is wrong with one candidate, the next may be sound
             self.trials.loc[label, ["status", "reason"]] = "failed", f"{type(error).__name__}: {error}"
             log.warning("skipped a design for %s: %s", self.trials.idea[label], error)

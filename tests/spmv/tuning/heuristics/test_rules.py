@@ -122,3 +122,10 @@ def test_build_with_no_template_times_nothing(uneven, monkeypatch):
 def test_bad_arguments(matrix, arguments, words):
     with pytest.raises(TypeError, match=words):
         build(matrix, **arguments)
+
+
+def test_a_stencil_with_few_long_rows_gets_the_simplest_kernel():
+    band = sparse.diags_array(
+        list(np.random.default_rng(0).random((21, 600))), offsets=range(21), shape=(600, 620)
+    )
+    assert chosen(band).design.choices[0].template == "one_slice"
