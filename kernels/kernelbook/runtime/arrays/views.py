@@ -77,6 +77,7 @@ class View:
             "shape": self.shape,
             "strides": self.strides,
             "typestr": f"V{self.dtype.itemsize}",
+            "descr": [("", f"V{self.dtype.itemsize}")],  # NumPy 2.1.0 crashes without it
         }
         return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.array)).view(self.dtype)
 
