@@ -23,16 +23,19 @@ def folder() -> Path:
     return Path(os.environ.get("KERNELBOOK_CACHE") or platformdirs.user_cache_path("kernelbook")).absolute()
 
 
-def cached(key: tuple[object, ...], build: Callable[[], bytes]) -> tuple[Path | None, bytes]:
+def cached(
+    key: tuple[object, ...], build: Callable[[], bytes], is_current: Callable[[bytes], bool] | None = None
+) -> tuple[Path | None, bytes]:
     """The file and payload for `key`, whose repr must hold everything that `build` depends on.
 
+    What only the build can discover goes in the payload instead, and `is_current` then checks it.
     Where the folder cannot be written, there is a warning and no file.
     """
     path = folder() / hashlib.sha256(repr(key).encode()).hexdigest()
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         payload, digest = stored[:-_DIGEST_BYTES], stored[-_DIGEST_BYTES:]
-        if hashlib.sha256(payload).digest() == digest:
+        if hashlib.sha256(payload).digest() == digest and (is_current is None or is_current(payload)):
             return path, payload
     payload = build()
     try:

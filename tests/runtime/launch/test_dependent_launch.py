@@ -3,6 +3,7 @@ import pytest
 
 import kernelbook as kb
 from kernelbook.runtime.compile.source import PACKAGE
+from kernelbook.runtime.launch import dependent_launch
 
 SHIFT = kb.Kernel(
     f'#include "{PACKAGE}/runtime/launch/dependent_launch.cuh"\n'
@@ -18,6 +19,25 @@ __global__ void shift(const int* from, int* to) {
 
 def test_only_cards_that_can_start_a_kernel_early_are_told_to_wait():
     assert ["griddepcontrol.wait" in SHIFT.compile(arch).ptx for arch in (75, 89, 90)] == [False, False, True]
+
+
+NEIGHBOURS = """
+#include "runtime/launch/dependent_launch.cuh"
+__device__ __noinline__ int inner(int* x) { wait_for_earlier_kernels(); return *x; }
+__device__ __noinline__ void outer(int* x) { if (inner(x) > 0) { --*x; outer(x); ++*x; } }
+__device__ __noinline__ int innocent(int* x) { return *x + 1; }
+__global__ void before(int* x) { *x = 1; }
+__global__ void itself(int* x) { wait_for_earlier_kernels(); *x = 1; }
+__global__ void through_calls(int* x) { outer(x); }
+__global__ void after(int* x) { *x = innocent(x); }
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "waits"), [("before", False), ("itself", True), ("through_calls", True), ("after", False)]
+)
+def test_of_the_kernels_in_one_source_only_those_that_wait_start_early(name, waits):
+    assert dependent_launch.waits(kb.Kernel(NEIGHBOURS, name).compile()) == waits
 
 
 @pytest.mark.gpu

@@ -1,123 +1,72 @@
-"""CUDA C++ to PTX and cubin. NVRTC needs no driver, so this works on any machine.
+"""Compiling with NVRTC, which is quick and needs neither a driver nor g++, but takes only device code.
 
-CuPy's own compiler adds -ftz=true to every kernel, which flushes subnormals to zero: hence this module.
+CuPy's own use of NVRTC adds -ftz=true to every kernel, which flushes subnormals to zero: hence this module.
 """
 
-import base64
-import functools
-import hashlib
-import json
+import contextlib
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from kernelbook.runtime import disk_cache, gpu
+from kernelbook.runtime.compile import binary
+from kernelbook.runtime.compile.binary import Binary, CompileError
+from kernelbook.runtime.compile.binary import KernelParameter as Parameter  # noqa: F401
+from kernelbook.runtime.compile.headers import Snapshot
+from kernelbook.runtime.compile.toolkit import include_folders, nvrtc_bindings
+from kernelbook.runtime.compile.toolkit import nvrtc_version as version
+from kernelbook.runtime.compile.toolkit import stamp as toolkit  # noqa: F401
 
-_SIGNATURE = '#line 1 "signature.cuh"\n' + Path(__file__).with_name("signature.cuh").read_text("utf-8")
-_QUOTING = "#define __quoted(...) #__VA_ARGS__\n#define __expanded(...) __quoted(__VA_ARGS__)\n"
-_STOP = "#include <kernelbook stops here>\n"
-
-
-class CompileError(ValueError):
-    """The source does not compile. The message holds the compiler's log."""
-
-
-class Parameter(NamedTuple):
-    """The kind and size of a pointer are those of what it points to."""
-
-    passing: str  # v for a value, r for a pointer to const, w for any other pointer
-    kind: str  # NumPy's letters f, i, u and b, B for bfloat16, and V for anything else
-    size: int
+#: NVRTC has no C library. These stand in for the headers that device code uses, by their names in C.
+C_HEADERS = {
+    path.name: path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("c_headers/*.h"))
+}
+C_HEADERS |= dict.fromkeys(("assert.h", "stdio.h"), "")  # assert and printf are built in
 
 
-@dataclass(frozen=True)
-class Binary:
-    symbol: str  # the kernel's name as the linker knows it
-    ptx: str
-    cubin: bytes
-    parameters: tuple[Parameter, ...]
+def compile_kernel(snapshot: Snapshot, name: str, flags: Sequence[str], c_headers: bool) -> Binary:
+    """Compile the kernel `name`. `flags` come before the snapshot's options, which so override them.
 
-
-def compile_source(source: str, name: str, arch: int, options: tuple[str, ...] = ()) -> Binary:
-    """Compile the kernel `name`, which may be a template instance such as `scale<float>`, for sm_`arch`."""
-    flags, source = _flags(arch, options), f"{source}\n\n{_SIGNATURE}"
-    _, payload = disk_cache.cached(
-        ("nvrtc", toolkit(), source, name, flags), lambda: _run(source, name, flags)
-    )
-    entry = json.loads(payload)
-    codes = map(int, re.findall(r"Lx(\d+)E", entry["signature"]))
-    parameters = tuple(Parameter(chr(code & 255), chr(code >> 8 & 255), code >> 16) for code in codes)
-    return Binary(entry["symbol"], entry["ptx"], base64.b64decode(entry["cubin"]), parameters)
-
-
-def question(number: int, macros: str) -> str:
-    """Lines at which the compiler says what `macros` expand to, and stops."""
-    return f"#pragma message(__expanded(kernelbook question {number}: {macros}))\n{_STOP}"
-
-
-def first_question(source: str, arch: int, options: tuple[str, ...]) -> tuple[int, str] | None:
-    """The number of the first `question` that the compiler reaches, and its answer."""
-    flags, source = _flags(arch, options), f"{_QUOTING}{source}\n\n{_STOP}"
-
-    def log() -> bytes:
-        try:
-            return _run(source, "", flags)
-        except CompileError as error:
-            return str(error).encode()
-
-    printed = disk_cache.cached(("question", toolkit(), source, flags), log)[1].decode()
-    found = re.search(r'message: "kernelbook question (\d+): ?(.*)"$', printed, re.MULTILINE)
-    return found and (int(found[1]), found[2].replace('\\"', '"'))
-
-
-def version() -> tuple[int, int]:
-    _, major, minor = _bindings().nvrtcVersion()
-    return major, minor
-
-
-@functools.cache
-def include_folders() -> tuple[str, ...]:
-    """Where NVIDIA's headers are. CUDA 12's wheels spread them over three folders."""
-    _bindings()
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    found = (find_nvidia_header_directory(part) for part in ("cudart", "cccl", "nvcc"))
-    return tuple(dict.fromkeys(folder for folder in found if folder))
-
-
-@functools.cache
-def toolkit() -> str:
-    """A stamp of the compiler and of NVIDIA's headers, which an upgrade may change without the version."""
-    entries = (entry for folder in include_folders() for entry in sorted(Path(folder).glob("*")))
-    stamps = [(str(entry), entry.lstat().st_mtime_ns) for entry in entries]
-    return hashlib.sha256(repr((version(), stamps)).encode()).hexdigest()
-
-
-def _flags(arch: int, options: tuple[str, ...]) -> list[str]:
-    flags = [f"--gpu-architecture=sm_{arch}", "--std=c++17", *options]
-    flags += [f"-I{folder}" for folder in include_folders()]
-    if version() >= (12, 9):  # NVRTC's own cache can answer with code that was compiled without --ftz
-        flags.append("--no-cache")
-    return flags
-
-
-def _bindings() -> Any:
+    With `c_headers`, the source may include the stand-ins, or use `INFINITY` and the like with no include, as
+    under nvcc. They are only added then, since a source is free to define such a name itself.
+    """
     try:
-        from cuda.bindings import nvrtc
+        return _compile(snapshot, name, flags, c_headers, implied=[])
+    except CompileError as error:
+        undefined = set(re.findall(r'identifier "(\w+)" is undefined', str(error)))
+        implied = [header for header, text in C_HEADERS.items() if undefined & _names_defined_by(text)]
+        if not (c_headers and implied):
+            raise
+    return _compile(snapshot, name, flags, c_headers, implied)
 
-        nvrtc.nvrtcVersion()  # the bindings can be there without the library
-    except (ImportError, RuntimeError) as error:
-        raise ImportError(f"Compiling CUDA C++ needs NVRTC, from a CUDA extra: {gpu.INSTALL_HINT}") from error
-    return nvrtc
+
+def _names_defined_by(header: str) -> set[str]:
+    return set(re.findall(r"(?:#define |using ::)(\w+)", header))
 
 
-def _run(source: str, name: str, flags: list[str]) -> bytes:
-    nvrtc = _bindings()
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+def _compile(
+    snapshot: Snapshot, name: str, flags: Sequence[str], c_headers: bool, implied: list[str]
+) -> Binary:
+    with snapshot.copied() as copy:
+        stand_ins = copy.scratch / "c-library"
+        stand_ins.mkdir()
+        for header, text in C_HEADERS.items():
+            for spelling in (header, f"c{header.removesuffix('.h')}"):
+                named = spelling in snapshot.system_headers or snapshot.includes_by_macro
+                if c_headers and (named or spelling in implied):
+                    (stand_ins / spelling).write_text(f'#line 1 "{spelling}"\n{text}')
+        includes = "".join(f'#include "{stand_ins / header}"\n' for header in implied) + copy.includes
+        folders = [flag for flag in flags if flag.startswith("-I")]
+        folders += [f"-I{folder}" for folder in (*include_folders(), stand_ins)]
+        options = [*(flag for flag in flags if flag not in folders), *copy.options, *folders]
+        if version() >= (12, 9):  # its own cache can answer with code compiled without --ftz
+            options.append("--no-cache")
+        return _run(includes + binary.SIGNATURE_HEADER, name, options, copy.root)
 
-    described = f"&__kernelbook::__signature<__kernelbook::_Describe<decltype(&{name})>::_Codes>"
-    names = {"symbol": name, "signature": described}
+
+def _run(source: str, name: str, options: list[str], root: Path) -> Binary:
+    nvrtc = nvrtc_bindings()
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"__kernelbook.cu", 0, [], [])
+    addresses = binary.kernel_address(name).encode(), binary.signature_address(name).encode()
 
     def fetch(what: str) -> bytes:
         _, size = getattr(nvrtc, f"nvrtcGet{what}Size")(program)
@@ -126,20 +75,16 @@ def _run(source: str, name: str, flags: list[str]) -> bytes:
         return bytes(buffer)
 
     try:
-        for expression in names.values():
-            nvrtc.nvrtcAddNameExpression(program, expression.encode())
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+        for address in addresses:
+            nvrtc.nvrtcAddNameExpression(program, address)
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [each.encode() for each in options])
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
+            log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace").replace(str(root), "")
             raise CompileError(f"NVRTC cannot compile {name}:\n{log.strip()}")
-        entry = {
-            **{
-                key: nvrtc.nvrtcGetLoweredName(program, each.encode())[1].decode()
-                for key, each in names.items()
-            },
-            "ptx": fetch("PTX").rstrip(b"\0").decode(),
-            "cubin": base64.b64encode(fetch("CUBIN")).decode(),
-        }
-        return json.dumps(entry).encode()
+        symbol, signature = (nvrtc.nvrtcGetLoweredName(program, each)[1].decode() for each in addresses)
+        ptx = fetch("PTX").rstrip(b"\0").decode(errors="replace")
+        with contextlib.suppress(FileNotFoundError):  # NVRTC puts the working directory before a file's name
+            ptx = re.sub(rf'(\.file\s+\d+ "){re.escape(str(Path.cwd()).rstrip("/"))}/+', r"\1", ptx)
+        return Binary(symbol, ptx, fetch("CUBIN"), binary.decode_parameters(signature))
     finally:
         nvrtc.nvrtcDestroyProgram(program)

@@ -1,6 +1,7 @@
-// Compiled after every kernel. The linker's name for `__signature<...>` spells out a number for each of the
-// kernel's parameters, which nvrtc.py reads back: no other output of the compiler has their C++ types.
-// The kernel's macros and dialect hold here too: hence the reserved names, and C++11.
+// Makes the compiler report the C++ types of a kernel's parameters, which none of its outputs has.
+// Each type becomes a number, `size << 16 | kind << 8 | passing`, as in binary.py's `KernelParameter`. The numbers
+// are template arguments of `__signature`, so its mangled name spells them out, and binary.py reads them back.
+// This is compiled after the kernel, under its macros and dialect: hence the reserved names, and C++11.
 struct __half;
 struct __nv_bfloat16;
 
@@ -14,6 +15,12 @@ __KIND(float, 'f') __KIND(double, 'f') __KIND(__half, 'f') __KIND(__nv_bfloat16,
 __KIND(char, 'i') __KIND(signed char, 'i') __KIND(unsigned char, 'u')
 __KIND(short, 'i') __KIND(unsigned short, 'u') __KIND(int, 'i') __KIND(unsigned, 'u')
 __KIND(long, 'i') __KIND(unsigned long, 'u') __KIND(long long, 'i') __KIND(unsigned long long, 'u')
+
+// Thrust's, CuPy's and libcu++'s complex<float> and complex<double>, known by their member `imag`.
+template <class _T> __device__ auto __kind_of_class(const _T* __z) -> decltype((void)__z->imag(), _Number<'c'>());
+__device__ _Number<'V'> __kind_of_class(...);
+template <template <class> class _C> struct _Kind<_C<float>> : decltype(__kind_of_class((_C<float>*)0)) {};
+template <template <class> class _C> struct _Kind<_C<double>> : decltype(__kind_of_class((_C<double>*)0)) {};
 
 // What a pointer points to may be void or incomplete, so only a number's size is asked for.
 template <class _T, bool = _Kind<_T>::__value != 'V'> struct _Element : _Number<'V' << 8> {};

@@ -61,8 +61,7 @@ def array_views(args: Sequence[Any]) -> dict[int, View]:
 
 
 def in_reach(arrays: Sequence[Any], given: Sequence[View]) -> list[View]:
-    """The arrays that a trace numbers: the caller's `arrays`, and then the arguments that are not among them.
-    """
+    """The arrays that a trace numbers: the caller's `arrays`, and then the arguments that are not among them."""
     named = [view(array, f"arrays[{i}]") for i, array in enumerate(arrays)]
     return named + [each for each in given if all(each.span != other.span for other in named)]
 

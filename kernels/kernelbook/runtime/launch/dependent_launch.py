@@ -1,18 +1,38 @@
-"""Launching a kernel that includes `early.cuh`. CuPy cannot give a launch the attribute that this takes."""
+"""Programmatic dependent launch: starting a kernel's blocks while the kernel before it is still finishing.
+
+It is safe only for a kernel that calls `wait_for_earlier_kernels()`, from dependent_launch.cuh. CuPy cannot
+give a launch the attribute that this takes, so the driver is called directly.
+"""
 
 import functools
+import re
 from typing import Any
 
-_MARK = "kernelbook starts this early"
-_FIRST_DRIVER = 12030  # that can capture such a launch in a graph
+from kernelbook.runtime.compile.binary import Binary
+
+_MARK = "kernelbook starts this early"  # the comment that the wait leaves in PTX
+_FIRST_DRIVER = 12030  # CUDA 12.3, the first that can capture such a launch in a graph
+_FUNCTION = re.compile(r"^(?:\.\w+\s+)?\.(?:entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)", re.MULTILINE)
+_CALL = re.compile(r"\bcall(?:\.uni)?\s+(?:\([^)]*\)\s*,\s*)?([\w$]+)")
 
 
-def wanted(ptx: str) -> bool:
-    return _MARK in ptx and _driver().cuDriverGetVersion()[1] >= _FIRST_DRIVER
+def wanted_by(binary: Binary) -> bool:
+    return waits(binary) and _driver().cuDriverGetVersion()[1] >= _FIRST_DRIVER
 
 
-def wanted_by(binary: Any) -> bool:
-    return wanted(binary.ptx)
+def waits(binary: Binary) -> bool:
+    """Whether this kernel, or a function that it calls, has the wait. The PTX may hold other kernels too."""
+    if _MARK not in binary.ptx:
+        return False
+    pieces = _FUNCTION.split(binary.ptx)
+    bodies = dict(zip(pieces[1::2], pieces[2::2], strict=True))  # a definition replaces its declaration
+    to_visit = [binary.symbol]
+    while to_visit:
+        body = bodies.pop(to_visit.pop(), "")
+        if _MARK in body:
+            return True
+        to_visit += _CALL.findall(body)
+    return False
 
 
 def launch(function: int, *numbers: int) -> None:
@@ -27,13 +47,14 @@ def launch(function: int, *numbers: int) -> None:
 @functools.lru_cache(maxsize=1024)
 def _configuration(numbers: tuple[int, ...]) -> Any:
     driver = _driver()
-    made, attribute = driver.CUlaunchConfig(), driver.CUlaunchAttribute()
+    configuration, attribute = driver.CUlaunchConfig(), driver.CUlaunchAttribute()
     attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
     attribute.value.programmaticStreamSerializationAllowed = 1
-    made.gridDimX, made.gridDimY, made.gridDimZ, made.blockDimX, made.blockDimY, made.blockDimZ = numbers[:6]
-    made.sharedMemBytes, made.hStream = numbers[6:]
-    made.attrs, made.numAttrs = [attribute], 1
-    return made
+    configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = numbers[:3]
+    configuration.blockDimX, configuration.blockDimY, configuration.blockDimZ = numbers[3:6]
+    configuration.sharedMemBytes, configuration.hStream = numbers[6:]
+    configuration.attrs, configuration.numAttrs = [attribute], 1
+    return configuration
 
 
 @functools.cache

@@ -1,12 +1,10 @@
 import pickle
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import kernelbook as kb
-from kernelbook.runtime.compile import nvrtc
-from kernelbook.runtime.compile.source import essence
+from kernelbook.runtime.compile import compiler
 
 BODY = "\n__global__ void k(int* x) { *x = VALUE; }\n"
 FILES = {
@@ -83,10 +81,78 @@ def test_a_changed_header_is_not_hidden_by_the_cache(start, option):
     assert kernels[0].fingerprint() != kernels[1].fingerprint()
 
 
-@pytest.mark.parametrize("option", ["-I.", " -I.", "--include-path=.", "-include=value.h"])
-def test_an_option_may_not_name_headers(option):
-    with pytest.raises(ValueError, match="cache"):
-        kb.Kernel("", "k", [option])
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["-Isub"],
+        [" -I sub"],
+        ["-I", "sub"],
+        ["--include-path=sub"],
+        ["-isystem", "sub"],
+        ["-Iabsent", "-Isub/"],
+    ],
+)
+def test_an_option_names_a_folder_to_search(options):
+    assert "4242;" in kb.Kernel("#include <outer.h>" + BODY, "k", options).ptx
+
+
+@pytest.mark.parametrize(
+    "options", [["-include=value.h"], ["--pre-include", "value.h"], ["-Isub", "-include", "outer.h"]]
+)
+def test_an_option_names_a_header_to_include_first(options):
+    assert "4242;" in kb.Kernel(BODY, "k", options).ptx
+
+
+def test_an_option_without_its_path_is_refused():
+    with pytest.raises(ValueError, match="needs a path"):
+        kb.Kernel(BODY, "k", ["-I"])
+
+
+@pytest.mark.parametrize("host_code", ["", "int main() {}"], ids=["NVRTC", "nvcc"])
+def test_a_new_header_earlier_on_the_search_path_is_seen(host_code):
+    Path("mine.cu").write_text('#include "number.h"' + BODY + host_code)
+    Path("first").mkdir()
+    for value, folder in enumerate(["sub", "first", "."], 7001):
+        Path(folder, "number.h").write_text(f"#define VALUE {value}")
+        assert f"{value};" in kb.Kernel(Path("mine.cu"), "k", ["-Ifirst", "-Isub"]).ptx
+
+
+def test_a_header_that_appears_changes_what_has_include_says():
+    start = '#if __has_include("late.h")\n#define VALUE 1111\n#else\n#define VALUE 2222\n#endif'
+    assert "2222;" in kb.Kernel(start + BODY, "k").ptx
+    Path("late.h").touch()
+    assert "1111;" in kb.Kernel(start + BODY, "k").ptx
+
+
+@pytest.mark.parametrize("folder", [".", "{}"])
+def test_a_name_that_macros_piece_together_is_never_stale(folder):
+    start = "#define TEXT(x) #x\n#define NAME(x) TEXT({}/nu##x.h)\n"
+    for value in 1234, 5678:
+        Path("number.h").write_text(f"#define VALUE {value}")
+        source = start.format(folder.format(Path.cwd())) + "#include NAME(mber)" + BODY
+        assert f"{value};" in kb.Kernel(source, "k").ptx
+
+
+def test_links_lead_where_they_do_for_a_compiler():
+    Path("sub/deep").mkdir()
+    Path("sub/deep/up.h").write_text('#include "../outer.h"')
+    Path("linked_folder").symlink_to("sub/deep")
+    Path("linked.h").symlink_to("value.h")
+    Path("beside_target.h").symlink_to("sub/sibling.h")
+    Path("sub/sibling.h").write_text('#include "outer.h"')
+    start = '#include "linked_folder/up.h"\n#include "linked.h"\n#include "beside_target.h"'
+    assert "4242;" in kb.Kernel(start + BODY, "k").ptx
+
+
+def test_a_string_may_include_a_file_of_its_own_name():
+    Path("kernel.cu").write_text('#include "value.h"' + BODY)
+    assert "4242;" in kb.Kernel('#include "kernel.cu"', "k").ptx
+
+
+def test_a_file_in_utf16_is_refused_by_name():
+    Path("mine.cu").write_text(BODY, "utf-16")
+    with pytest.raises(ValueError, match=r"mine\.cu is not text in UTF-8"):
+        kb.Kernel(Path("mine.cu"), "k")
 
 
 def test_each_architecture_gets_the_header_that_its_macros_name():
@@ -100,9 +166,7 @@ def test_a_kernel_carries_its_headers_with_it():
     pickled = pickle.dumps(kb.Kernel('#include "sub/computed.h"' + BODY, "k"))
     for name in FILES:
         Path(name).unlink()
-    x = np.zeros(1, np.int32)
-    pickle.loads(pickled)(1, 1, (x,))
-    assert x[0] == 4242
+    assert "4242;" in pickle.loads(pickled).ptx
 
 
 @pytest.mark.parametrize(
@@ -113,8 +177,8 @@ def test_a_kernel_carries_its_headers_with_it():
         ('#if 0\n#if 1\n#include "value.h"\n#endif\n#endif\nint broken = ;\n', r"mine.cu\(6\): error"),
         ('\n#include "named.h"\n', r"named.h\(1\): error"),
         ('\n#include "absent.h"\n', r'mine.cu\(2\): .*"absent.h"'),
-        ('#include "unpaired.h"\n', "unpaired.h do not pair up"),
-        ('#include "mine.cu"\n#include "mine.cu"\n', "mine.cu includes itself"),
+        ('#include "unpaired.h"\n', r"unpaired.h\(1\): error"),
+        ('#include "mine.cu"\n#include "mine.cu"\n', "includes itself"),
     ],
 )
 def test_an_error_names_the_file_and_line(text, message):
@@ -147,7 +211,7 @@ def test_headers_that_share_headers_do_not_multiply(guard):
 
 
 def test_making_an_ordinary_kernel_compiles_nothing(monkeypatch):
-    monkeypatch.setattr(nvrtc, "_bindings", None)
+    monkeypatch.setattr(compiler, "_compile", None)
     assert "4242" in kb.Kernel('#ifdef A\n#include "sub/outer.h"\n#endif\n#include "value.h"', "k").source
 
 
@@ -162,35 +226,3 @@ def test_the_fingerprint_has_no_paths_comments_or_layout():
     assert (
         kb.Kernel("", "k", ["-DA=1 -DB"]).fingerprint() != kb.Kernel("", "k", ["-DA=1", "-DB"]).fingerprint()
     )
-
-
-@pytest.mark.parametrize(
-    ("one", "other"),
-    [
-        ("a = b + 1; // why\n/* more */", "a=b+1;"),
-        ("#define A \\\n  1 /* a\nb */ + 2\nint\nx;", "  #  define A 1+2\n\nint x;"),
-        ("f('\"', 1'000); // \"", "f( '\"' , 1'000 );"),
-    ],
-)
-def test_essence_ignores_comments_and_layout(one, other):
-    assert essence(one) == essence(other)
-
-
-@pytest.mark.parametrize(
-    ("one", "other"),
-    [
-        ("a = b + 1;", "a = b + 2;"),
-        ("#define A 1\n+ 2", "#define A 1 + 2"),
-        ("#define F(x) x", "#define F (x) x"),
-        ('"a b"', '"a  b"'),
-        ('"a // b"; x', '"a // b"; y'),
-        ('R"(a" b)"', 'R"(a"  b)"'),
-        ("' '", "'\t'"),
-        ("a - -b", "a --b"),
-        ("a & &b", "a &&b"),
-        ("// a\\\nb", "// a\nb"),
-        ("0xe + 1", "0xe+1"),
-    ],
-)
-def test_essence_keeps_what_has_meaning(one, other):
-    assert essence(one) != essence(other)

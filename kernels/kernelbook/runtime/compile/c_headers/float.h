@@ -1,0 +1,26 @@
+// Stands in for <float.h> and <cfloat> under NVRTC: the limits of IEEE 754's binary32 and binary64.
+#ifndef __KERNELBOOK_FLOAT_H
+#define __KERNELBOOK_FLOAT_H
+#define FLT_RADIX 2
+#define FLT_MANT_DIG 24
+#define FLT_DIG 6
+#define FLT_MIN_EXP (-125)
+#define FLT_MAX_EXP 128
+#define FLT_MIN_10_EXP (-37)
+#define FLT_MAX_10_EXP 38
+#define FLT_EPSILON 1.1920928955078125e-7f
+#define FLT_TRUE_MIN 1.401298464324817e-45f
+#define FLT_MIN 1.1754943508222875e-38f
+#define FLT_MAX 3.4028234663852886e+38f
+
+#define DBL_MANT_DIG 53
+#define DBL_DIG 15
+#define DBL_MIN_EXP (-1021)
+#define DBL_MAX_EXP 1024
+#define DBL_MIN_10_EXP (-307)
+#define DBL_MAX_10_EXP 308
+#define DBL_EPSILON 2.220446049250313e-16
+#define DBL_TRUE_MIN 4.9406564584124654e-324
+#define DBL_MIN 2.2250738585072014e-308
+#define DBL_MAX 1.7976931348623157e+308
+#endif
