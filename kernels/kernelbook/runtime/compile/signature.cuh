@@ -6,7 +6,7 @@ struct __half;
 struct __nv_bfloat16;
 
 namespace __kernelbook {
-template <long long _N> struct _Number { static constexpr long long __value = _N; };
+template <long long _N> struct _Number { enum : long long { __value = _N }; };
 
 template <class _T> struct _Kind : _Number<__is_enum(_T) ? 'i' : 'V'> {};
 template <class _T> struct _Kind<_T*> : _Number<'u'> {};
