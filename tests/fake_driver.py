@@ -141,7 +141,7 @@ class FakeDriver:
         from kernelbook.spmv import as_matrix, build
 
         plan = build(as_matrix(A, host=True), *args, **kwargs)
-        plan.device = 0
+        plan._state.device = 0
         return plan
 
     def read(self, array):

@@ -1,20 +1,28 @@
-"""From a matrix and a design to a plan."""
+"""`kb.spmv.build` and `load`, which take a matrix through the stages to a plan, and the tuner's `Builder`."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from typing import Any
 
+from kernelbook.runtime import gpu
+from kernelbook.runtime.arrays.views import HOST
+from kernelbook.runtime.launch.lifetimes import refuse_capture
+from kernelbook.runtime.torch.modes import graph_break
 from kernelbook.spmv import design as designs
 from kernelbook.spmv.design import Design
 from kernelbook.spmv.formats.storage import Format
-from kernelbook.spmv.matrix.csr import Matrix, using
+from kernelbook.spmv.matrix.csr import Matrix
 from kernelbook.spmv.matrix.sources import plannable
 from kernelbook.spmv.plan import Plan
-from kernelbook.spmv.product.pair import Pair
-from kernelbook.spmv.product.product import Product
+from kernelbook.spmv.plan_state import PlanState
+from kernelbook.spmv.product.device_scope import device_scope, relaxed_capture_mode
+from kernelbook.spmv.product.sparse_operator import SparseOperator
 from kernelbook.spmv.stages import Stages
 from kernelbook.spmv.tuning.heuristics import choose
 
 
+@graph_break
 def build(
     A: Any, template: Any = None, *, dtype: Any = None, deterministic: bool = False, **parameters: Any
 ) -> Plan:
@@ -48,14 +56,15 @@ def build(
                 "deterministic is for a design that is chosen: with a template, read plan.deterministic"
             )
         design = Design.of(template, **parameters)
-        return _built(plannable(A, dtype), design)
+        with _matrix_on_its_device(A, dtype) as matrix:
+            return _ready_plan(matrix, *Stages(matrix, remember=0).resolved(design))
     if parameters:
         raise TypeError(f"{', '.join(parameters)} would belong to a template: name one of kb.spmv.TEMPLATES")
-    matrix = plannable(A, dtype)
-    with using(matrix.device):
-        return _ready(matrix, *choose(matrix, deterministic))
+    with _matrix_on_its_device(A, dtype) as matrix:
+        return _ready_plan(matrix, *choose(matrix, deterministic))
 
 
+@graph_break
 def load(path: str | os.PathLike[str], A: Any, *, dtype: Any = None) -> Plan:
     """Build the plan that `Plan.save` described, with no search.
 
@@ -76,12 +85,12 @@ def load(path: str | os.PathLike[str], A: Any, *, dtype: Any = None) -> Plan:
     array([6., 6.])
     """
     design, pattern = designs.read(path)
-    matrix = plannable(A, dtype)
-    pattern.require(matrix, f"{path} was saved")
-    try:
-        return _built(matrix, design)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"the design in {path} cannot be built: {error}") from None
+    with _matrix_on_its_device(A, dtype) as matrix:
+        pattern.require(matrix, f"{path} was saved")
+        try:
+            return _ready_plan(matrix, *Stages(matrix, remember=0).resolved(design, shrink=True))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"the design in {path} cannot be built: {error}") from None
 
 
 class Builder(Stages):
@@ -89,16 +98,26 @@ class Builder(Stages):
 
     def plan(self, design: Design) -> Plan:
         """Nothing is compiled yet, and work may still be queued on the current stream."""
-        return Plan.over(Pair(Product(self.matrix, *self.resolved(design))))
+        return Plan.from_state(PlanState(SparseOperator(self.matrix, *self.resolved(design))))
 
 
-def _built(matrix: Matrix, design: Design) -> Plan:
-    with using(matrix.device):
-        return _ready(matrix, *Stages(matrix, remember=0).resolved(design))
+@contextlib.contextmanager
+def _matrix_on_its_device(A: Any, dtype: Any) -> Iterator[Matrix]:
+    """A as checked CSR. Inside the block, the device that holds it is current."""
+    current = HOST
+    if gpu.available():
+        import cupy
+
+        current = cupy.cuda.runtime.getDevice()
+    refuse_capture(current, "a plan cannot be built during a capture: build it first")
+    with relaxed_capture_mode(current):
+        matrix = plannable(A, dtype)
+    with device_scope(matrix.device):
+        yield matrix
 
 
-def _ready(matrix: Matrix, design: Design, formats: list[Format]) -> Plan:
+def _ready_plan(matrix: Matrix, design: Design, formats: list[Format]) -> Plan:
     """A plan that can be used on any stream, or captured in a graph, from its first call."""
-    plan = Plan.over(Pair(Product(matrix, design, formats)))
+    plan = Plan.from_state(PlanState(SparseOperator(matrix, design, formats)))
     plan.make_ready()
     return plan

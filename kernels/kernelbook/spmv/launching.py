@@ -1,4 +1,4 @@
-"""Stage 6, launching: what one product of some formats runs."""
+"""Stage 6, launching: the kernels that multiply a vector by a matrix's formats, and their grids."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,23 +16,23 @@ from kernelbook.spmv.ragged import ceil_div
 _CLEARING_THREADS, _MOST_CLEARING_BLOCKS = 256, 1024  # starting more blocks costs more than their stores
 
 
-class Launch(NamedTuple):
-    """A launch, less what depends on the vectors."""
+class MatrixLaunch(NamedTuple):
+    """The part of a launch that the matrix decides. `spec` adds the vectors."""
 
     kernel: Kernel
     blocks: int
     threads: int
     shared_bytes: int
     struct: np.ndarray  # the argument that describes the matrix
-    views: tuple[View, ...]  # of the arrays that it points to
-    first_column: int = 0
-    clears: bool = False  # y, and so never reads x
+    views: tuple[View, ...]  # of the arrays that the struct points to
+    first_column: int = 0  # the element of x at which this part of the matrix starts
+    clears: bool = False  # whether it only clears rows of y, for a later launch to add to atomically
 
     def kernel_for(self, strided_x: bool) -> Kernel:
         return codegen.for_strided_x(self.kernel) if strided_x and not self.clears else self.kernel
 
-    def step(self, x: View, y: View, alpha: float = 1, beta: float = 0) -> LaunchSpec:
-        """Over the arrays x and y, in that order. Each is a vector or one column."""
+    def spec(self, x: View, y: View, alpha: float = 1, beta: float = 0) -> LaunchSpec:
+        """The whole launch, whose `Pointer`s count x and then y. Each is a vector or a single column."""
         x_stride, y_stride, scalars = x.strides[0], y.strides[0], scalar_arguments(y.dtype, alpha, beta)
         arguments = codegen.Arguments(
             a=self.struct,
@@ -46,25 +46,34 @@ class Launch(NamedTuple):
         kernel = self.kernel_for(x_stride != x.dtype.itemsize and x.size > 1)
         return LaunchSpec(kernel, self.blocks, self.threads, arguments._asdict(), self.shared_bytes)
 
+    step = spec
 
-def launches(design: Design, formats: Sequence[Format]) -> Iterator[Launch]:
+
+def launches(design: Design, formats: Sequence[Format]) -> Iterator[MatrixLaunch]:
+    """The launches of one product, in order."""
     for (_, parameters), stored in zip(design.choices, formats, strict=True):
         views = tuple(map(view, stored.arrays.values()))
-        if stored.cleared_rows and stored.first_column == 0:  # once for each band, by its first part
+        if stored.cleared_rows and stored.first_column == 0:  # the leftmost part clears for the others
             struct = codegen.pack([stored.cleared, stored.cleared_rows])
             blocks = min(ceil_div(stored.cleared_rows, _CLEARING_THREADS), _MOST_CLEARING_BLOCKS)
-            yield Launch(
-                codegen.clear_kernel(stored), blocks, _CLEARING_THREADS, 0, struct, views, clears=True
+            yield MatrixLaunch(
+                kernel=codegen.clear_kernel(stored),
+                blocks=blocks,
+                threads=_CLEARING_THREADS,
+                shared_bytes=0,
+                struct=struct,
+                views=views,
+                clears=True,
             )
         if not stored.teams:
             continue
         threads, lanes = parameters["threads"], parameters.get("lanes", 1)
-        yield Launch(
-            codegen.multiply_kernel(stored),
-            stored.blocks(threads, lanes),
-            threads,
-            stored.shared_bytes,
-            codegen.pack(list(codegen.members(stored, lanes).values())),
-            views,
-            stored.first_column,
+        yield MatrixLaunch(
+            kernel=codegen.multiply_kernel(stored),
+            blocks=stored.blocks(threads, lanes),
+            threads=threads,
+            shared_bytes=stored.shared_bytes,
+            struct=codegen.pack(list(codegen.members(stored, lanes).values())),
+            views=views,
+            first_column=stored.first_column,
         )

@@ -62,15 +62,57 @@ def test_it_meets_the_tolerance_and_leaves_its_arguments_alone(size, dtype, rtol
     assert miss(A, x, b) <= rtol
 
 
-@pytest.mark.parametrize("jacobi", [False, True])
-def test_every_iterate_is_scipys(jacobi):
-    A, b, x0 = chain(21, 0) + sparse.diags_array(noise(21) ** 2), noise(21), np.ones(21)
-    M, ours, theirs = sparse.diags_array(1 / A.diagonal()) if jacobi else None, [], []
+@pytest.mark.parametrize(("sign", "jacobi"), [(1, 0), (1, 1), (1, -1), (-1, 0), (-1, 1), (-1, -1)])
+def test_every_iterate_is_scipys_whatever_the_signs_of_A_and_M(sign, jacobi):
+    A, b, x0 = sign * (chain(21, 0) + sparse.diags_array(noise(21) ** 2)), noise(21), np.ones(21)
+    M, ours, theirs = sparse.diags_array(jacobi / A.diagonal()) if jacobi else None, [], []
     scipy.sparse.linalg.cg(A, b, x0, maxiter=5, M=M, callback=lambda x: theirs.append(x.copy()))
     x, info = cg(operator(A), b, x0, maxiter=5, M=M, callback=ours.append)
     np.testing.assert_allclose(ours, theirs, rtol=1e-11)
     assert (info, x.tolist(), x0.tolist()) == (5, ours[-1].tolist(), [1] * 21)
     assert cg(operator(A), b, x0, maxiter=5, M=M)[0].tolist() == x.tolist()
+
+
+def test_a_laplacian_with_its_usual_sign_is_solved():
+    A, b = -chain(6, 0), noise(6)
+    for M in None, 1 / A.diagonal():
+        x, info = cg(operator(A), b, rtol=1e-10, M=M)
+        assert info == 0
+        assert miss(A, x, b) <= 1e-10
+
+
+@pytest.mark.parametrize(
+    ("of_A", "of_b"), [("f8", "i8"), ("f8", "f4"), ("f8", "?"), ("f4", "f8"), ("f4", "i1"), ("f4", "f2")]
+)
+def test_other_dtypes_are_converted_as_by_scipy(of_A, of_b):
+    A, b = (chain(4) / 3).astype(of_A), (9 * noise(4)).astype(of_b)
+    options = {"x0": np.arange(4, dtype="i2"), "rtol": 1e-13, "M": sparse.eye_array(4, dtype="f4")}
+    x, info = cg(planned(A), b, **options)
+    assert info == 0
+    np.testing.assert_allclose(x, scipy.sparse.linalg.cg(A, b, **options)[0], rtol=1e-12, strict=True)
+
+
+def test_a_tensor_of_any_dtype_gives_a_tensor_of_the_solves():
+    A, device = chain(3), "cuda" if gpu.available() else "cpu"
+    for dtype in torch.int32, torch.bfloat16, torch.float32:
+        x, info = cg(operator(A), torch.tensor([1, 2, 3], dtype=dtype, device=device), rtol=1e-12)
+        assert (x.dtype, x.device.type, info) == (torch.float64, device, 0)
+        assert miss(A, to_host(x), np.arange(1, 4)) <= 1e-12
+
+
+def test_a_bare_float32_matrix_is_solved_in_the_precision_of_b():
+    A, b = (chain(3) / 3).astype("f4"), noise(3)
+    x, info = cg(A, b, rtol=1e-13)
+    assert (info, x.dtype, cg(A, b.astype("f4"))[0].dtype) == (0, "f8", "f4")
+    assert miss(A, x, b) <= 1e-13
+
+
+def test_a_callback_may_update_the_plan():
+    A, b = chain(2), noise(2)
+    plan = planned(A)
+    x, info = cg(plan, b, callback=lambda x: plan.update(A))
+    assert info == 0
+    assert miss(A, x, b) <= 1e-5
 
 
 def test_a_diagonal_in_any_form_solves_a_diagonal_matrix_at_once():
@@ -140,7 +182,7 @@ def test_a_tolerance_past_the_dtypes_reach_is_reported_soon(rtol):
 @pytest.mark.parametrize(
     ("diagonal", "b", "x0", "wanted"),
     [
-        ([-1, -2], [1, 1], None, -1),
+        ([-3, 1], [1, 1], None, -1),
         ([3, -1], [1, 1], None, -1),
         ([1, -1], [1, 1], None, -1),
         ([1, 0], [0, 1], None, -1),
@@ -164,7 +206,10 @@ def test_a_breakdown_is_reported(diagonal, b, x0, wanted):
         ({"A": np.eye(3)}, TypeError, "not sparse"),
         ({"A": BySciPy(sparse.eye_array(3, 4))}, ValueError, "square"),
         ({"b": [1.0, 1.0, 1.0]}, TypeError, "b is a list"),
-        ({"b": np.ones(3, "f4")}, TypeError, "b has dtype float32"),
+        ({"b": np.ones(3, complex)}, TypeError, "real and imaginary parts"),
+        ({"b": np.array(["1"] * 3)}, TypeError, "b has dtype <U1"),
+        ({"A": BySciPy(chain(3, dtype="f4"))}, TypeError, "A multiplies only float32"),
+        ({"A": BySciPy(sparse.eye_array(3, dtype=int))}, TypeError, "A has dtype int64"),
         ({"b": np.ones((3, 2))}, ValueError, "b has shape"),
         ({"b": torch.ones(3, dtype=torch.float64, requires_grad=True)}, ValueError, "b.detach"),
         ({"x0": np.ones(4)}, ValueError, "x0 has shape"),
@@ -215,6 +260,23 @@ def test_the_graph_gives_the_bits_of_single_steps_and_cusparse_fits_too(side, dt
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("template", "options"),
+    [
+        ("equal_nonzeros", {}),  # with a launch that clears q
+        ("column_panels", {"panel": 9000}),  # with more shared memory than comes unasked
+        ("one_slice", {"column_cuts": [4000], "row_cuts": [100]}),
+        (None, {"dtype": "f4"}),  # in mixed precision
+    ],
+)
+def test_the_graph_takes_any_plans_launches(template, options):
+    A, b = -grid(100, np.float32).astype("f8"), to_device(noise(10_000))
+    x, info = cg(build(A, template, **options).T, b, rtol=1e-12, M=1 / A.diagonal())
+    assert info == 0
+    assert miss(A, to_host(x), to_host(b)) <= 1.01e-12
+
+
+@pytest.mark.gpu
 def test_each_library_gets_its_own_kind_in_the_order_of_its_own_stream():
     import cupy
     import cupyx.scipy.sparse
@@ -232,6 +294,11 @@ def test_each_library_gets_its_own_kind_in_the_order_of_its_own_stream():
             results.append((given := cupy.asarray(b[:, None]), cg(plan, given, M=M)[0]))
     for stream in 0, cuda.stream():
         results.append((given := cuda.to_device(b, stream), cg(plan, given, M=torch.tensor(d).cuda())[0]))
+    assert cg(plan, cuda.to_device(np.ones(1600, "i4")))[0].dtype == "f8"
+    tiny, _ = cg(plan, cupy.asarray(np.full(1600, 1e-42, "f4")))
+    assert miss(A, tiny.get(), np.full(1600, 1e-42, "f4")) <= 1e-5
+    with pytest.raises(ValueError, match="the plan is not"):
+        cg(BySciPy(A), cupy.asarray(b))
     for given, x in results:
         assert type(x) is type(given)
         assert to_host(x).tolist() == wanted.tolist()

@@ -148,3 +148,71 @@ def test_compiled_code_that_replays_graphs(trains):
         if trains:
             total.backward()
             np.testing.assert_allclose(x.grad.cpu(), 2 * scale * SYMMETRIC.sum(axis=0))
+
+
+@pytest.mark.parametrize("width", [3, 8])
+def test_a_first_use_of_columns_and_the_transpose_inside_compiled_code_that_replays_graphs(whole, width):
+    torch.compiler.reset()
+    plan, dense = build(whole), torch.tensor(whole.toarray(), device="cuda").double()
+    compiled = torch.compile(lambda X: plan.T @ (plan @ X).sign(), fullgraph=True, mode="reduce-overhead")
+    for seed in range(4):
+        X = torch.tensor(np.random.default_rng(seed).integers(-3, 4, (1220, width)), device="cuda")
+        assert torch.equal(compiled(X.float()).double(), dense.T @ (dense @ X.double()).sign())
+
+
+def test_plans_that_share_compiled_code_each_replay_a_graph_of_their_own():
+    from torch._dynamo.utils import counters
+
+    torch.compiler.reset()
+    counters.clear()
+    compiled = torch.compile(lambda plan, x: plan @ (2 * x), fullgraph=True, mode="reduce-overhead")
+    plans = {scale: build(scale * SYMMETRIC, "one_slice", table=0) for scale in range(1, 5)}
+    x = torch.ones(SIZE, dtype=torch.float64, device="cuda")
+    for scale, plan in list(plans.items()) * 4:
+        np.testing.assert_allclose(compiled(plan, x).cpu(), 2 * scale * SYMMETRIC.sum(axis=1))
+    assert not counters["inductor"]["cudagraph_skips"]
+
+
+def test_columns_can_be_captured_after_an_update_that_unpacks_and_ends_a_symmetry():
+    import cupy
+
+    ones, X = sparse.csr_array(SYMMETRIC != 0, dtype=float), cupy.ones((SIZE, 3))
+    plan, A = build(ones), ones.copy()
+    plan.T @ (plan @ X)
+    A.data = np.random.default_rng(0).normal(size=A.nnz)
+    plan.update(A)
+    with cupy.cuda.Stream() as stream:
+        stream.begin_capture()
+        Y = plan.T @ (Z := plan @ X)
+        stream.end_capture().launch()
+        np.testing.assert_allclose(Z.get(), A @ X.get(), atol=1e-12)
+        np.testing.assert_allclose(Y.get(), A.T @ A @ X.get(), atol=1e-12)
+
+
+def test_an_update_waits_for_any_stream_that_is_writing_its_values():
+    import cupy
+    import cupyx.scipy.sparse
+
+    plan, A = build(SYMMETRIC), cupyx.scipy.sparse.csr_matrix(sparse.csr_matrix(SYMMETRIC))
+    plan.update(A)
+    with cupy.cuda.Stream(non_blocking=True):
+        cupy.RawKernel(SPIN, "spin")((1,), (1,), ())
+        A.data *= 2
+    plan.update(A)
+    np.testing.assert_allclose(plan @ np.ones(SIZE), 2 * SYMMETRIC.sum(axis=1))
+
+
+def test_a_float64_vector_of_any_library_is_multiplied_in_float64(uneven):
+    import cupy
+    from cupyx.scipy.sparse import linalg
+
+    from kernelbook.runtime.numba_cuda import cuda
+
+    A, x = uneven.astype("f4"), np.random.default_rng(0).normal(size=uneven.shape[1])
+    plan = build(A)
+    for given in [x, cupy.asarray(x), cuda.to_device(x), torch.tensor(x).cuda()] * 2:
+        np.testing.assert_allclose(to_host(plan.matvec(given)), A @ x, atol=1e-11)
+        with pytest.raises(TypeError, match="float32"):
+            plan @ given
+    z = linalg.aslinearoperator(plan).matvec(cupy.asarray((1 + 2j) * x))
+    np.testing.assert_allclose(z.get(), A @ ((1 + 2j) * x), atol=1e-11)

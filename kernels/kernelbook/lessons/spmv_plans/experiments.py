@@ -22,8 +22,8 @@ from kernelbook.spmv.building import build
 from kernelbook.spmv.matrix import families
 from kernelbook.spmv.matrix.sources import as_matrix
 from kernelbook.spmv.plan import Plan
-from kernelbook.spmv.product import columns
-from kernelbook.spmv.update import moving
+from kernelbook.spmv.product import spmm
+from kernelbook.spmv.update import gather
 
 NONZEROS, WIDTH = 8_000_000, 8
 FAMILIES = ("stencil_5", "stencil_27", "geometric", "power_law", "scattered")
@@ -96,8 +96,8 @@ def _updated(plan: Plan, theirs: Any) -> Iterator[Row]:
 
 
 def _subject() -> Iterator[Any]:
-    yield from (NONZEROS, WIDTH, FAMILIES, moving.kernel("take", float32, float32))
-    yield columns.kernel("multiply_columns", float32)
+    yield from (NONZEROS, WIDTH, FAMILIES, gather.kernel("take", float32, float32))
+    yield spmm.kernel("multiply_columns", float32)
     yield build(as_matrix(matrix(FAMILIES[0], 20_000), host=True)).launches[-1].kernel
 
 

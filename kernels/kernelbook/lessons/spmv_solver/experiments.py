@@ -15,9 +15,10 @@ from kernelbook.measure.roof import COPY, ROOF, against_roof
 from kernelbook.measure.timer import Row, interleave, loop_us, time_python
 from kernelbook.runtime.arrays import dtypes
 from kernelbook.runtime.arrays.transfer import to_device
-from kernelbook.spmv import as_matrix, cg, counts, tune
+from kernelbook.spmv import as_matrix, cg, tune
 from kernelbook.spmv.building import Builder
-from kernelbook.spmv.cg import iteration, replaying
+from kernelbook.spmv.cg import iteration, loops
+from kernelbook.spmv.matrix.csr import bytes_moved
 from kernelbook.spmv.race import rival
 from kernelbook.spmv.tuning import candidates
 
@@ -79,7 +80,7 @@ def _raced(A: Any, b: np.ndarray, rungs: Mapping[str, Rung]) -> Iterator[Row]:
     samplers = {name: functools.partial(loop_us, solve, 1, wait=True) for name, solve in solves.items()}
     for name, timing in interleave(samplers, ROUNDS).items():
         yield {"contender": name, **asdict(timing)} | facts[name]
-    (copy,) = against_roof({}, tuple, counts.traffic(plan) + VECTORS_MOVED * b.nbytes, "warm", replay=True)
+    (copy,) = against_roof({}, tuple, bytes_moved(plan) + VECTORS_MOVED * b.nbytes, "warm", replay=True)
     steps = facts[LIBRARY + OURS]["iterations"]
     yield {"contender": ROOF} | {key: steps * copy[key] for key in ("median_us", "low_us", "high_us")}
 
@@ -95,7 +96,7 @@ def _subject() -> Iterator[Any]:
     yield from (COPY, SIDES, RTOL, TUNING_SECONDS)
     yield from (iteration.kernel(name, dtypes.float64) for name in iteration.KERNELS)
     yield iteration.THREADS, iteration.SUMMING_THREADS, iteration.SUMMING_BLOCKS_AN_SM
-    yield replaying.BATCH_ROWS, replaying.SHORTEST_BATCH, replaying.LONGEST_BATCH
+    yield loops.BATCH_ROWS, loops.SHORTEST_BATCH, loops.LONGEST_BATCH
     matrix = as_matrix(heat(12, 12, 12)[0], host=True)
     for designs in candidates.ideas(matrix).values():
         yield from (launch.kernel for launch in Builder(matrix).plan(designs[0]).launches)

@@ -1,1 +1,1 @@
-"""Conjugate gradients: what the caller sees, the operands, the kernels' driver and the replaying."""
+"""Conjugate gradients: the solver, its inputs, the kernels of one iteration, and the loops that repeat it."""

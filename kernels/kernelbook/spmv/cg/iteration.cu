@@ -7,21 +7,23 @@
 // Vectors are padded with zeros to whole packs. m is the diagonal of the preconditioner, or null. z is m r.
 #include "runtime/launch/dependent_launch.cuh"
 
-enum Status { RUNNING, REACHED, OUT_OF_ITERATIONS, NOT_POSITIVE, NOT_FINITE };
+enum Status { RUNNING, REACHED, OUT_OF_ITERATIONS, NOT_DEFINITE, NOT_FINITE };
 
-// `iteration.py` has the same fields.
+// The scalars that one kernel leaves for the next. `_STATE` in iteration.py has the same fields.
 struct State {
   double alpha, beta;
-  double along_p, along_last;  // what x gains now, along p and along p - z, which is beta times the last p
-  double owed;                 // what x has yet to gain along p - z
-  double unscale;              // a power of two: r and p are kept near 1, whatever the size of b
-  double goal;                 // for r . r
+  double along_p, along_last;  // this iteration's steps of x: along p, and along p - z, which is beta times the last p
+  double owed;                 // a step of x along p - z that has been put off until the next iteration
+  double unscale;              // r and p are stored divided by this power of two, so that their squares stay in range
+  double goal;                 // the solve stops once r . r is this small
+  double sign;                 // of p . A p, which a definite A never changes. 0 before the first iteration
   long long iterations, limit, status;
 };
 
+// The workspace of a sum over the whole grid.
 struct Totals {
-  unsigned arrived;
-  double of_blocks[1];  // as many for each block as there are sums
+  unsigned arrived;     // the number of blocks that have stored their sums
+  double of_blocks[1];  // really one for each block and each sum
 };
 
 template <class T> struct alignas(16) Pack {
@@ -55,7 +57,8 @@ template <int N> __device__ void sum_block(double (&sums)[N]) {
   sum_warp(sums);
 }
 
-// True in one thread, which is left with the grid's sums. Whichever block comes last adds them, in one order.
+// Sums over the grid, and returns true in the one thread that holds the totals. The block that finishes last adds
+// up all the blocks' sums, always in the same order.
 template <int N> __device__ bool sum_grid(double (&sums)[N], Totals* totals) {
   __shared__ bool last;
   double* of_blocks = totals->of_blocks;
@@ -80,10 +83,11 @@ template <int N> __device__ bool sum_grid(double (&sums)[N], Totals* totals) {
 __device__ void decide(State& state, double rr, double rz, double pq, double zq, double qmq) {
   if (rr <= state.goal) state.status = REACHED;
   else if (!isfinite(rr + rz + pq + zq + qmq)) state.status = NOT_FINITE;
-  else if (pq <= 0) state.status = NOT_POSITIVE;
+  else if (pq == 0 || pq * state.sign < 0) state.status = NOT_DEFINITE;
   else if (state.iterations == state.limit) state.status = OUT_OF_ITERATIONS;
   if (state.status != RUNNING) return;
   ++state.iterations;
+  state.sign = pq > 0 ? 1 : -1;
   state.alpha = rz / pq;
   state.beta = fmax(0.0, 1 + state.alpha * (state.alpha * qmq - 2 * zq) / rz);
   // The next p and z will still tell what this p was, so x can sit out every other iteration.
@@ -95,7 +99,8 @@ __device__ void decide(State& state, double rr, double rz, double pq, double zq,
 }
 // [/decide]
 
-// Every sum that an iteration needs, once q is A p. The host can read `report`, and is told of a stop there.
+// The first pass: every dot product that an iteration needs, given q = A p. If the solve is to stop, it writes the
+// status and the number of iterations to `report`, which is pinned host memory.
 template <class T>
 __global__ void __launch_bounds__(1024) measure(const Pack<T>* r, const Pack<T>* p, const Pack<T>* q, const Pack<T>* m,
                                                 int packs, State* state, Totals* totals, long long* report) {
@@ -117,6 +122,7 @@ __global__ void __launch_bounds__(1024) measure(const Pack<T>* r, const Pack<T>*
   if (next.status != RUNNING) report[0] = next.status, report[1] = next.iterations;
 }
 
+// The second pass: updates r and p, and x unless its step is put off.
 template <class T>
 __global__ void advance(Pack<T>* x, Pack<T>* r, Pack<T>* p, const Pack<T>* q, const Pack<T>* m, int packs,
                         const State* state) {
@@ -140,7 +146,7 @@ __global__ void advance(Pack<T>* x, Pack<T>* r, Pack<T>* p, const Pack<T>* q, co
   r[i] = rs, p[i] = ps;
 }
 
-// x with what it is owed. `out` may be x.
+// Writes x, plus any step that has been put off, to `out`, which may be x itself.
 template <class T>
 __global__ void settle(Pack<T>* out, const Pack<T>* x, const Pack<T>* r, const Pack<T>* p, const Pack<T>* m, int packs,
                        const State* state) {
@@ -160,7 +166,7 @@ __device__ void add_squares(double* sums, double value, double magnifier) {
   sums[0] += large * large, sums[1] += value * value, sums[2] += small * small;
 }
 
-// Turns q from A x into b - A x, and sums its squares and b's. It also counts the entries of m that are positive.
+// Turns q from A x into b - A x, and sums its squares and b's. It also sums the signs of m's finite entries.
 template <class T>
 __global__ void __launch_bounds__(1024) subtract(const Pack<T>* b, Pack<T>* q, const Pack<T>* m, int packs, double magnifier,
                                                  Totals* totals, double* report) {
@@ -172,7 +178,7 @@ __global__ void __launch_bounds__(1024) subtract(const Pack<T>* b, Pack<T>* q, c
       qs.lane[k] = bs.lane[k] - qs.lane[k];
       add_squares(sums, qs.lane[k], magnifier);
       add_squares(sums + 3, bs.lane[k], magnifier);
-      sums[6] += ms.lane[k] > 0 && isfinite(ms.lane[k]);
+      if (isfinite(ms.lane[k])) sums[6] += (ms.lane[k] > 0) - (ms.lane[k] < 0);
     }
     q[i] = qs;
   }

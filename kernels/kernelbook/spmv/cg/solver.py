@@ -1,21 +1,31 @@
-"""`kb.spmv.cg`."""
+"""`kb.spmv.cg`: the conjugate gradient solve, its restarts, and the check of its answer."""
 
+import contextlib
+import functools
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
-from kernelbook.runtime.arrays import dtypes
+import numpy as np
+
+from kernelbook.runtime.arrays.dtypes import float32, float64
+from kernelbook.runtime.arrays.views import HOST
+from kernelbook.runtime.launch.lifetimes import refuse_capture
+from kernelbook.runtime.torch.modes import graph_break
 from kernelbook.spmv.building import build
-from kernelbook.spmv.cg import operands, replaying
+from kernelbook.spmv.cg import inputs, loops
 from kernelbook.spmv.cg.iteration import Iteration, Status
-from kernelbook.spmv.matrix.sources import VALUE_TYPES
+from kernelbook.spmv.plan import Plan, state_of
 
-CONVERGED, NOT_POSITIVE_DEFINITE, NOT_FINITE = 0, -1, -2
-_BREAKDOWNS = {Status.NOT_POSITIVE: NOT_POSITIVE_DEFINITE, Status.NOT_FINITE: NOT_FINITE}
-#: A restart aims at half the tolerance, and has failed if it takes less than a tenth off the true residual.
-_AIM, _PROGRESS = Fraction(1, 2), Fraction(9, 10)
+CONVERGED, NOT_DEFINITE, NOT_FINITE = 0, -1, -2
+_BREAKDOWNS = {Status.NOT_DEFINITE: NOT_DEFINITE, Status.NOT_FINITE: NOT_FINITE}
+#: A restart aims at this fraction of the tolerance, to leave room for the residual's drift.
+_RESTART_AIM = Fraction(1, 2)
+#: A restart that leaves more than this fraction of the true residual has hit the limit of rounding.
+_STALLED = Fraction(9, 10)
 
 
+@graph_break
 def cg(
     A: Any,
     b: Any,
@@ -26,11 +36,14 @@ def cg(
     M: Any = None,
     callback: Callable[[Any], object] | None = None,
 ) -> tuple[Any, int]:
-    """Solve A x = b by conjugate gradients, for a symmetric positive definite A. It waits for the answer.
+    """Solve A x = b by conjugate gradients, for a symmetric A that is positive or negative definite.
+
+    It waits for the answer.
 
     Args:
         A: A plan. A sparse matrix is given to `build` first, on every call.
-        b: A NumPy, CuPy, Numba or torch vector of the plan's dtype, of shape (n,) or (n, 1).
+        b: A NumPy, CuPy, Numba or torch vector, of shape (n,) or (n, 1). As in SciPy, the solve is in
+            float32 if A and b both are, and otherwise in float64.
         x0: A first guess, which is left as it is. By default, zeros.
         rtol: The solve has converged once `norm(b - A @ x) <= max(rtol * norm(b), atol)`.
         atol: See `rtol`.
@@ -42,7 +55,7 @@ def cg(
     Returns:
         x, a new array of the kind of b, and `info`. That is 0 if the residual of this x, worked out afresh,
         meets the tolerance. If `maxiter` or rounding stopped the solve short of it, it is the number of
-        iterations. It is -1 if A proved not to be positive definite, and -2 after a NaN or an overflow.
+        iterations. It is -1 if A proved not to be definite, and -2 after a NaN or an overflow.
 
     >>> import numpy as np, scipy.sparse
     >>> import kernelbook as kb
@@ -50,71 +63,99 @@ def cg(
     >>> kb.spmv.cg(plan, np.array([6.0, 7.0]))
     (array([1., 2.]), 0)
     """
-    relative, absolute = operands.tolerance(rtol, "rtol"), operands.tolerance(atol, "atol")
+    relative, absolute = inputs.tolerance(rtol, "rtol"), inputs.tolerance(atol, "atol")
     if callback is not None and not callable(callback):
         raise TypeError(f"callback is {callback!r}: pass a function of x")
-    plan = A if operands.is_plan(A) else build(A)
-    dtypes.require(plan.dtype, VALUE_TYPES, "A")
+    dtype_of_b = inputs.real_array(b, "b").dtype
+    plan = A if inputs.is_operator(A) else build(A, dtype=None if dtype_of_b == float32 else float64)
+    dtype = inputs.solution_dtype(plan.dtype, dtype_of_b)
     size, columns = plan.shape
     if size != columns:
         raise ValueError(f"A has shape {plan.shape}: conjugate gradients needs a square matrix")
-    limit, given = operands.most_iterations(maxiter, size), operands.vector(b, "b", plan)
-    dtypes.require(given.dtype, (plan.dtype,), "b")
-    guess = None if x0 is None else operands.vector(x0, "x0", plan)
-    diagonal = None if M is None else operands.preconditioner(M, plan)
+    multiply = _product_in(dtype, plan)
+    limit, given = inputs.most_iterations(maxiter, size), inputs.matching_vector(b, "b", plan)
+    complaint = "cg waits for its answer, so it cannot be captured in a graph: call it outside"
+    refuse_capture(plan.device, complaint, given.stream())
+    guess = None if x0 is None else inputs.matching_vector(x0, "x0", plan)
+    diagonal = None if M is None else inputs.preconditioner(M, plan)
     if not size:
-        return given.empty((0,)).array, CONVERGED
+        return inputs.new_vector(given, 0, dtype).array, CONVERGED
     for each in filter(None, (guess, diagonal)):
-        operands.finish_writing(each, given)
+        inputs.wait_for_writes(each, given)
 
-    with operands.working_for(given, plan.device) as callers:
-        iteration = Iteration(plan, preconditioned=diagonal is not None)
-        operands.copy_in(given, iteration.b)
+    with _holding_off_updates(plan, callback) as operator, inputs.on_stream_of(given, plan.device) as callers:
+        iteration = Iteration(
+            multiply, size=size, dtype=dtype, device=plan.device, preconditioned=diagonal is not None
+        )
+        inputs.copy_in(given, iteration.b)
         if diagonal is not None:
-            operands.copy_in(diagonal, iteration.m)
+            inputs.copy_in(diagonal, iteration.m)
         if guess is not None:
-            operands.copy_in(guess, iteration.x)
-            iteration.multiply()
+            inputs.copy_in(guess, iteration.x)
+            iteration.multiply_x()
 
-        def report() -> None:
+        def call_back() -> None:
             if callback is not None:
-                x = operands.copy_out(iteration.peek(), given)
+                x = inputs.copy_out(iteration.current_x(), given)
                 iteration.wait()
                 with callers:
                     callback(x)
 
-        def iterate() -> None:
-            if iteration.on_gpu and callback is None:
-                replaying.in_batches(iteration)
-            else:
-                replaying.one_by_one(iteration, report)
+        if plan.device == HOST or callback is not None:
+            iterate = functools.partial(loops.one_by_one, iteration, after_each=call_back)
+        else:
+            iterate = loops.BatchedLoop(iteration, operator).run
+        info = _solve(iteration, iterate, rtol=relative, atol=absolute, limit=limit)
+        return inputs.copy_out(iteration.x, given), info
 
-        info = _solve(iteration, iterate, relative, absolute, limit)
-        return operands.copy_out(iteration.x, given), info
+
+def _product_in(dtype: np.dtype, A: Any) -> Callable[..., Any]:
+    """A function that multiplies vectors of that dtype by A, with none of their precision lost."""
+    if dtype == A.dtype:
+        return A
+    if not isinstance(A, Plan):
+        raise TypeError("b calls for a solve in float64, and A multiplies only float32: convert b to float32")
+    state, transposed = state_of(A)
+    return functools.partial(state.multiply_in_float64, transposed)
+
+
+def _holding_off_updates(A: Any, callback: Any) -> contextlib.AbstractContextManager[Any]:
+    """Keeps other threads from updating a plan in the middle of a solve, and gives its `SparseOperator`.
+
+    It gives None and holds nothing if A is no plan, or if there is a callback, which may itself update it.
+    """
+    if callback is not None or not isinstance(A, Plan):
+        return contextlib.nullcontext()
+    state, transposed = state_of(A)
+    return state.reading(transposed)
 
 
 def _solve(
-    iteration: Iteration, iterate: Callable[[], None], rtol: Fraction, atol: Fraction, limit: int
+    iteration: Iteration, iterate: Callable[[], None], *, rtol: Fraction, atol: Fraction, limit: int
 ) -> int:
-    """The residual that is carried along drifts from the true one. If they disagree, start again from x."""
-    square, of_b = iteration.squares()
-    if of_b is None:
+    """Iterate until the true residual meets the tolerance, and return `info`.
+
+    The iteration stops by a residual that it updates as it goes, which drifts from the true one, b - A x.
+    So the true one is worked out at each stop, and if it is too large the iteration restarts from it.
+    """
+    residual_squared, b_squared = iteration.squared_norms()
+    if b_squared is None:
         return NOT_FINITE
-    if not of_b:
+    if not b_squared:
         iteration.x.fill(0)
         return CONVERGED
-    goal = aim = max(rtol**2 * of_b, atol**2)
+    goal = aim = max(rtol**2 * b_squared, atol**2)
     at_restart = None
-    while square is not None and square > goal:
-        if iteration.iterations == limit or (at_restart and square > _PROGRESS**2 * at_restart):
+    while residual_squared is not None and residual_squared > goal:
+        if iteration.iterations == limit or (at_restart and residual_squared > _STALLED**2 * at_restart):
             return iteration.iterations
-        if iteration.status is not Status.RUNNING:
-            at_restart, aim = square, _AIM**2 * goal
-        iteration.start(square, aim, limit)
+        if not iteration.running:
+            at_restart, aim = residual_squared, _RESTART_AIM**2 * goal
+        iteration.start(residual_squared, aim, limit)
         iterate()
         iteration.settle()
         if iteration.status in _BREAKDOWNS:
             return _BREAKDOWNS[iteration.status]
-        iteration.multiply()
-        square = iteration.squares().residual
-    return NOT_FINITE if square is None else CONVERGED
+        iteration.multiply_x()
+        residual_squared = iteration.squared_norms().residual
+    return NOT_FINITE if residual_squared is None else CONVERGED

@@ -1,1 +1,1 @@
-"""What a plan does with its formats: products of vectors and of columns, the transpose, and new values."""
+"""Multiplying by one stored matrix: checking the arrays, and launching SpMV for a vector or SpMM for more."""

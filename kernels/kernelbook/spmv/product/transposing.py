@@ -1,4 +1,4 @@
-"""The transpose of CSR, worked out where its arrays are."""
+"""Transposing a matrix in CSR, on the device that holds its arrays."""
 
 from kernelbook.runtime.arrays.views import HOST
 from kernelbook.spmv import ragged

@@ -12,7 +12,7 @@ from kernelbook.spmv import TEMPLATES, as_matrix, build
 from kernelbook.spmv.building import Builder
 from kernelbook.spmv.design import Design
 from kernelbook.spmv.ragged import on_host
-from kernelbook.spmv.update import intake, refilling
+from kernelbook.spmv.update import gather_maps, pattern_matching
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 
@@ -139,8 +139,8 @@ def test_a_later_update_neither_sorts_nor_maps(whole, small, monkeypatch, kind):
     plan, first, second = plan_for(whole), KINDS[kind](2 * whole), KINDS[kind](3 * whole)
     plan.update(first)
     require_holds(plan, 2 * whole, small)
-    monkeypatch.delattr(intake, "as_matrix")
-    monkeypatch.delattr(refilling, "Stages")
+    monkeypatch.delattr(pattern_matching, "as_matrix")
+    monkeypatch.delattr(gather_maps, "Stages")
     plan.update(second)
     require_holds(plan, 3 * whole, small)
 

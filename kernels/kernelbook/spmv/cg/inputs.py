@@ -1,10 +1,12 @@
-"""The caller's arguments: checked, and copied to and from the solver's own vectors."""
+"""The arguments of `cg`: checking them, and copying them to and from the solver's own vectors."""
 
 import contextlib
 import importlib
 import math
 import numbers
+import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -13,19 +15,20 @@ import scipy.sparse
 
 from kernelbook.runtime.arrays import dtypes, operands
 from kernelbook.runtime.arrays.transfer import as_cupy
-from kernelbook.runtime.arrays.views import HOST, View, library_of, view
+from kernelbook.runtime.arrays.views import HOST, TORCH, View, library_of, view
 from kernelbook.runtime.launch.loading import cupy_stream
 from kernelbook.runtime.torch.modes import needs_torch_op
 from kernelbook.spmv import ragged
-from kernelbook.spmv.matrix.csr import using
-from kernelbook.spmv.matrix.sources import as_matrix, is_sparse
+from kernelbook.spmv.matrix.sources import VALUE_TYPES, as_matrix, is_sparse
+from kernelbook.spmv.matrix.values import converted
+from kernelbook.spmv.product.device_scope import device_scope
 from kernelbook.spmv.ragged import Array
 
 _NOT_DIAGONAL = "M has entries off its diagonal: pass a diagonal one, such as 1 / A.diagonal()"
 
 
-def is_plan(A: Any) -> bool:
-    """Or anything else that is called like one."""
+def is_operator(A: Any) -> bool:
+    """Whether it is a plan, or can be called like one."""
     return callable(A) and all(hasattr(A, name) for name in ("shape", "dtype", "device"))
 
 
@@ -47,42 +50,56 @@ def most_iterations(maxiter: Any, size: int) -> int:
     return min(int(maxiter), 2**63 - 1)
 
 
-def vector(array: Any, name: str, plan: Any) -> View:
-    """It may be a column, and of any real dtype."""
+def real_array(array: Any, name: str) -> View:
     if needs_torch_op(array):
         raise ValueError(f"torch cannot differentiate or trace a solve: pass {name}.detach(), in eager mode")
-    given, size = view(array, name), plan.shape[0]
-    if given.dtype.kind not in "biuf":
-        raise TypeError(f"{name} has dtype {given.dtype}: convert it to {plan.dtype}")
-    if given.shape not in ((size,), (size, 1)):
-        raise ValueError(f"{name} has shape {given.shape}: a {plan.shape} matrix needs ({size},)")
-    if given.device not in (HOST, plan.device):
-        raise ValueError(f"{name} is on {given.place}, and the plan is not: move it, or build the plan there")
+    given = view(array, name)
+    if given.dtype.kind == "c":
+        raise TypeError(f"{name} has dtype {given.dtype}: solve for its real and imaginary parts in turn")
+    if given.dtype.kind not in "biuf" and given.dtype != dtypes.bfloat16:
+        raise TypeError(f"{name} has dtype {given.dtype}: convert it to float32 or float64")
     operands.require_aligned(given, name)
     return given
 
 
+def matching_vector(array: Any, name: str, plan: Any) -> View:
+    """A vector or a column of any real dtype, with the plan's number of rows."""
+    given, size = real_array(array, name), plan.shape[0]
+    if given.shape not in ((size,), (size, 1)):
+        raise ValueError(f"{name} has shape {given.shape}: a {plan.shape} matrix needs ({size},)")
+    if given.device not in (HOST, plan.device):
+        raise ValueError(f"{name} is on {given.place}, and the plan is not: move it, or build the plan there")
+    return given
+
+
+def solution_dtype(of_matrix: Any, of_b: np.dtype) -> np.dtype:
+    """float32 if both are, and otherwise float64, as in SciPy."""
+    dtypes.require(np.dtype(of_matrix), VALUE_TYPES, "A")
+    return dtypes.float32 if of_matrix == of_b == dtypes.float32 else dtypes.float64
+
+
 def preconditioner(M: Any, plan: Any) -> View:
-    """Its diagonal, from any of the forms that it may have."""
+    """The diagonal of M, which may be a vector, a sparse matrix or a plan."""
     dense = library_of(type(M)) is not None and not is_sparse(M)  # type: ignore[arg-type]
     if dense and len(M.shape) == 1:
-        return vector(M, "M", plan)
-    if not (is_sparse(M) or is_plan(M)):
+        return matching_vector(M, "M", plan)
+    if not (is_sparse(M) or is_operator(M)):
         raise TypeError(
             f"M is a {type(M).__name__}{f' of shape {tuple(M.shape)}' if dense else ''}: pass its diagonal "
             "as a 1-D array, such as 1 / A.diagonal(), or a diagonal sparse matrix or plan"
         )
     if tuple(M.shape) != tuple(plan.shape):
         raise ValueError(f"M has shape {tuple(M.shape)} and A {plan.shape}: they must match")
-    return vector(_probed(M) if is_plan(M) else _stored_diagonal(M, plan), "M", plan)
+    return matching_vector(_probed_diagonal(M) if is_operator(M) else _stored_diagonal(M, plan), "M", plan)
 
 
 def _stored_diagonal(M: Any, plan: Any) -> Array:
     size = plan.shape[0]
     if getattr(M, "format", None) == "dia" and M.offsets.tolist() == [0] and M.data.shape[1] >= size:
         return M.data[0, :size]  # as `diags_array` makes it, and with no conversion
-    matrix = as_matrix(M, np.float64, host=plan.device == HOST or scipy.sparse.issparse(M))
-    with using(matrix.device):
+    with device_scope(plan.device):
+        matrix = as_matrix(M, np.float64, host=plan.device == HOST or scipy.sparse.issparse(M))
+    with device_scope(matrix.device):
         rows = ragged.owners(matrix.lengths)
         on = rows == matrix.columns
         if ragged.some(~on & (matrix.values != 0)):
@@ -92,9 +109,9 @@ def _stored_diagonal(M: Any, plan: Any) -> Array:
     return diagonal
 
 
-def _probed(M: Any) -> Array:
-    """A plan tells only its products. One gives its diagonal, and a second shows that that is all of it."""
-    with using(M.device):
+def _probed_diagonal(M: Any) -> Array:
+    """An operator's product with ones is its diagonal. A second product shows if it has other entries."""
+    with device_scope(M.device):
         xp = np if M.device == HOST else importlib.import_module("cupy")
         size, dtype = M.shape[0], np.dtype(M.dtype)
         probe = (1 + xp.arange(size) * math.sqrt(2) % 1).astype(dtype)  # nearby entries differ widely
@@ -106,22 +123,20 @@ def _probed(M: Any) -> Array:
 
 
 @contextlib.contextmanager
-def working_for(b: View, device: int) -> Iterator[Any]:
-    """CuPy works on the stream of b, and has finished when this ends, however it ends.
+def on_stream_of(b: View, device: int) -> Iterator[Any]:
+    """Makes the device current, and the stream of b CuPy's. It waits for that stream however the block ends.
 
-    It gives a context that brings back the caller's own CuPy stream.
+    It gives a context that brings back the caller's own CuPy stream, for a callback.
     """
     if device == HOST:
         yield contextlib.nullcontext()
         return
     import cupy
 
-    with using(device):
+    with device_scope(device):
         stream = callers = cupy.cuda.get_current_stream()
         if b.device != HOST and b.stream() != stream.ptr:
             stream = cupy_stream(b.stream())
-        if stream.ptr and stream.is_capturing():
-            raise ValueError("cg waits for its answer, so it cannot be captured in a graph: call it outside")
         with stream:
             try:
                 yield callers
@@ -129,17 +144,22 @@ def working_for(b: View, device: int) -> Iterator[Any]:
                 stream.synchronize()
 
 
-def finish_writing(given: View, b: View) -> None:
-    """Wait for an operand's stream, unless the solve is queued behind it anyway."""
+def wait_for_writes(given: View, b: View) -> None:
+    """Wait for the stream of x0 or M, unless the solve is queued on that stream anyway."""
     if given.device != HOST and (b.device == HOST or given.stream() != b.stream()):
-        with using(given.device):
+        with device_scope(given.device):
             cupy_stream(given.stream()).synchronize()
 
 
 def copy_in(given: View, to: Array) -> None:
+    """Copy a caller's vector into one of the solver's, converting its dtype."""
     if given.device != HOST:
-        source = as_cupy(given.array).reshape(-1).astype(to.dtype, copy=False)
-        dtypes.bits(to)[...] = dtypes.bits(source)  # as floats, CuPy might flush the subnormals
+        # CuPy flushes float32 subnormals to zero in its casts and copies, so they are moved as bits.
+        source = as_cupy(given.array).reshape(-1)
+        if source.dtype != to.dtype:
+            widens = source.dtype in (dtypes.bfloat16, dtypes.float32)
+            source = converted(source, to.dtype) if widens else source.astype(to.dtype)
+        dtypes.bits(to)[...] = dtypes.bits(source)
         return
     with np.errstate(over="ignore"):  # the solver reports what is not finite
         source = np.ascontiguousarray(given.numpy().reshape(-1), to.dtype)
@@ -149,9 +169,16 @@ def copy_in(given: View, to: Array) -> None:
         to.set(source)
 
 
+def new_vector(like: View, size: int, dtype: np.dtype) -> View:
+    """An array of the library and device of `like`."""
+    if like.library is TORCH:
+        return view(like.array.new_empty((size,), dtype=getattr(sys.modules["torch"], dtype.name)))
+    return replace(like, dtype=dtype).empty((size,))
+
+
 def copy_out(values: Array, like: View) -> Any:
-    """A new array of the caller's kind, on the caller's device."""
-    result = like.empty(values.shape)
+    """A copy of one of the solver's vectors, in the library and on the device of `like`."""
+    result = new_vector(like, values.size, values.dtype)
     if like.device == HOST:
         result.numpy()[...] = ragged.on_host(values)
     else:

@@ -7,7 +7,7 @@ import scipy.sparse as sparse
 from kernelbook.runtime.arrays.transfer import to_device, to_host
 from kernelbook.runtime.compile.sass import opcodes
 from kernelbook.spmv import build
-from kernelbook.spmv.product import columns
+from kernelbook.spmv.product import spmm
 
 
 def plan_for(A, dtype=np.float32):
@@ -77,7 +77,7 @@ def test_out_may_not_overlap_x():
 
 @pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f8")])
 def test_machine_code(dtype):
-    kernel = columns.kernel("multiply_columns", dtype)
+    kernel = spmm.kernel("multiply_columns", dtype)
     loop = next(block for block in kernel.sass.split("BRA") if "LDG.E.128" in block)  # over a row's entries
     assert loop[: loop.index("FMA")].count("LDG.E.128") == 2
     assert not opcodes(loop, "LDL", "STL")
