@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from kernelbook.runtime import gpu
 from kernelbook.runtime.launch import dependent_launch
 from kernelbook.runtime.launch.launch_spec import LaunchSpec, pack_arguments
 
@@ -66,7 +65,7 @@ class KernelGraph:
     def _edge_into(self, spec: LaunchSpec, device: int) -> Any:
         """A kernel that is written for programmatic dependent launch may start before the last has ended."""
         driver, edge = self._driver, self._driver.CUgraphEdgeData()
-        if dependent_launch.wanted_by(spec.kernel.compile(gpu.card(device).arch)):
+        if spec.kernel.load(device).launch_packed is dependent_launch.launch:
             edge.type = int(driver.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC)
             edge.from_port = driver.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
         return edge
