@@ -1,1 +1,1 @@
-"""The dense cases, and the kernels and launch logic that they share."""
+"""`kb.hardshrink`, `kb.tanh` and `kb.add_n`, with the GPU and CPU code that they share."""

@@ -1,4 +1,5 @@
-// y = op(the inputs), element by element. y may be one of them. geometry.py chooses among these kernels.
+// The elementwise kernels: y = op(the inputs), where y may be one of the inputs. There is one for contiguous
+// arrays and three for strided ones, and gpu/geometry.py chooses among them.
 //
 // An Op is called as op(input, count), where input(k) loads a Pack of input k, and returns a Pack.
 #pragma once

@@ -1,4 +1,6 @@
-"""Other people's text, on its way to a terminal or into Markdown."""
+"""Escapes names and other text from users' files, so that a terminal or Markdown shows it and does not act on
+it.
+"""
 
 import re
 from collections.abc import Iterable, Sequence

@@ -162,7 +162,7 @@ def test_a_cache_that_cannot_be_written_stops_nothing(tmp_path, monkeypatch):
 def test_a_module_outlives_its_kernel_and_serves_its_equals(monkeypatch):
     monkeypatch.setattr(gpu, "card", lambda device: SimpleNamespace(arch=90))
     monkeypatch.setattr("kernelbook.runtime.launch.loading._LOADED", {})
-    monkeypatch.setattr("kernelbook.runtime.launch.kernel.Loaded.__init__", lambda *_: None)
+    monkeypatch.setattr("kernelbook.runtime.launch.loading.LoadedKernel.__init__", lambda *_: None)
     module = weakref.ref(kb.Kernel(MIXED.source, "mixed").load(0))
     gc.collect()
     assert module() is kb.Kernel(MIXED.source, "mixed").load(0)

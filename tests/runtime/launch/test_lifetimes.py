@@ -106,7 +106,7 @@ def test_a_copy_of_rows_keeps_its_own_arrays(driver):
     rows = kb.Rows(np.array([1]), np.ones((1, 2)), 3)
     assert rows.keep_alive
     copied = copy.deepcopy(rows)
-    assert copied.keep_alive.things[1] is copied.lookup
+    assert copied.keep_alive.arrays[1] is copied.lookup
 
 
 @pytest.mark.parametrize("library", ["cupy", "tensor"])

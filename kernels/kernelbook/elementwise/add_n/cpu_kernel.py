@@ -1,4 +1,4 @@
-"""The CPU's kernel, in Numba, with running totals held in vector registers.
+"""The Numba kernel that adds any number of arrays on the CPU, with its running totals in vector registers.
 
 LLVM will not vectorise a loop around a loop of unknown length, nor one whose output may be an input. So the
 vectors are spelled out, which lets one compiled kernel serve any number of inputs.
@@ -37,9 +37,9 @@ _REBIAS = (127 - 15) << 23  # from float16's exponent to float32's
 _SMALLEST_NORMAL = _REBIAS + (1 << 23)  # float16's, as the bits of a float32
 
 LINE_BYTES = 64
-STEP_BYTES = 2 * LINE_BYTES  # of each input in turn: four lines are slower from memory, and one from cache
-AHEAD_BYTES = 256  # how far ahead lines are asked for: at 1,024, eight inputs lose up to a third on Zen 3
-SHORT_RUN_BYTES = 2**13
+STEP_BYTES = 2 * LINE_BYTES  # read from each input in turn. Four lines are slower from memory, one from cache
+PREFETCH_BYTES = 256  # how far ahead. At 1,024, a sum of eight inputs is up to a third slower on Zen 3
+SHORT_RUN_BYTES = 2**13  # prefetching slows a shorter run of elements
 GROUP = 8  # inputs read side by side: a core's prefetcher follows only so many streams
 TILE = 2**14  # elements, few enough that their totals wait in L2 for the next group
 
@@ -117,7 +117,8 @@ def _narrow(context: Any, builder: Any, stored: Any, wide: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def _fill(typing_context: Any, like: Any, nbytes: Any, value: Any) -> Any:
-    """A total, starting from `value`, for each element like the array's that starts within so many bytes."""
+    """Running totals set to `value`, as many as there are elements of `like`'s dtype in `nbytes`, rounded up.
+    """
     lanes = Lanes(like.dtype, -(-8 * nbytes.literal_value // like.dtype.bitwidth))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -145,7 +146,7 @@ def _add(typing_context: Any, lanes: Any, address: Any) -> Any:
 
 @intrinsic
 def _prefetch(typing_context: Any, lanes: Any, address: Any) -> Any:
-    """Ask for as many elements as there are totals. It is only a hint, so they may be past the array."""
+    """Prefetch as many elements as there are totals. It is only a hint, so they may be past the array."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         word = ir.IntType(32)
@@ -187,7 +188,7 @@ def _fence(typing_context: Any) -> Any:
 
 
 @intrinsic
-def _keep(typing_context: Any, value: Any, address: Any) -> Any:
+def _store(typing_context: Any, value: Any, address: Any) -> Any:
     """Store a value as it is."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -197,7 +198,7 @@ def _keep(typing_context: Any, value: Any, address: Any) -> Any:
 
 
 @intrinsic
-def _fetch(typing_context: Any, like: Any, address: Any) -> Any:
+def _load(typing_context: Any, like: Any, address: Any) -> Any:
     """Load a value of the same type as `like`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -209,21 +210,21 @@ def _fetch(typing_context: Any, like: Any, address: Any) -> Any:
 @numba.njit(inline="always")
 def _add_runs(zero: Any, steps: Any, runs: Any, size: int, out: int, stream: bool, kept: Any) -> None:
     """Add runs, each an address and a stride, at the given steps along them. Elements have `size` bytes."""
-    ahead = stream and steps.stop * size >= SHORT_RUN_BYTES  # it slows short runs, and those in cache
+    ahead = stream and steps.stop * size >= SHORT_RUN_BYTES  # a sum that fits in cache does not stream
     for first in range(0, max(len(runs), 1), GROUP):
         last = min(first + GROUP, len(runs))
         for i in steps:
             place = np.int64(kept.ctypes.data) + i * max(size, 4)
-            total = _fetch(zero, place) if first else zero
+            total = _load(zero, place) if first else zero
             for k in range(np.uint64(first), np.uint64(last)):
                 address = runs[k, 0] + i * runs[k, 1]
                 if ahead:
-                    _prefetch(zero, address + AHEAD_BYTES)
+                    _prefetch(zero, address + PREFETCH_BYTES)
                 total = _add(total, address)
             if last == len(runs):
                 _finish(total, out + i * size, stream)
             else:
-                _keep(total, place)
+                _store(total, place)
 
 
 @numba.njit(inline="always")
@@ -251,11 +252,11 @@ def _find_runs(table: Any, index: Any, runs: Any) -> tuple[Any, int]:
         low, high = 0, stored
         while low < high:
             middle = (low + high) // 2
-            low, high = (middle + 1, high) if _fetch(row, line[LOOKUP] + 8 * middle) < row else (low, middle)
+            low, high = (middle + 1, high) if _load(row, line[LOOKUP] + 8 * middle) < row else (low, middle)
         if low < stored:
-            clear = min(clear, _fetch(row, line[LOOKUP] + 8 * low) - row)
-        while low < stored and _fetch(row, line[LOOKUP] + 8 * low) == row:
-            position = _fetch(row, line[LOOKUP] + 8 * (stored + low))
+            clear = min(clear, _load(row, line[LOOKUP] + 8 * low) - row)
+        while low < stored and _load(row, line[LOOKUP] + 8 * low) == row:
+            position = _load(row, line[LOOKUP] + 8 * (stored + low))
             runs[count, 0], runs[count, 1] = address + position * line[ROW_STRIDE], line[FIRST_AXIS]
             count, low = count + 1, low + 1
     return runs[:count], clear

@@ -1,4 +1,4 @@
-"""The contract, in NumPy. Every kernel is held to it."""
+"""What `kb.add_n` must compute, in plain NumPy. The tests compare every kernel with this."""
 
 from collections.abc import Sequence
 

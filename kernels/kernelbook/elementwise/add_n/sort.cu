@@ -1,5 +1,5 @@
-// A stable sort of a short index in two launches, where a radix sort takes a dozen. In each, a warp finds
-// one entry's place by counting the entries that go before it.
+// Sorts the row numbers of a kb.Rows, stably, in two launches where a radix sort takes a dozen. In each launch,
+// a warp finds one entry's place by counting the entries that go before it.
 
 constexpr int CHUNK = 1024;
 

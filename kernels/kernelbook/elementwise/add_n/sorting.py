@@ -1,4 +1,4 @@
-"""The lookup of a `Rows`: its index, checked and sorted."""
+"""Checks and sorts the row numbers of a `kb.Rows`, so that the sum can find a row by binary search."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -14,11 +14,11 @@ from kernelbook.runtime.arrays.views import CUPY, HOST, NUMPY, TORCH, View, view
 from kernelbook.runtime.launch.kernel import instance
 
 _SOURCE = Path(__file__).with_name("sort.cu")
-_MOST_COUNTED = 2**16  # counting grows faster than a radix sort does
+_MOST_COUNTED = 2**16  # rows for `sort.cu`, whose time grows faster than a radix sort's
 
 
 def sort_rows(index: Any, values: Any, height: int) -> Any:
-    """Two int64 lines on the device of `index`: the row numbers in order, and where each one is stored."""
+    """The lookup: a 2 x n int64 array of the row numbers in order, and of where each one is in `values`."""
     given = view(index, "index")
     _require_matching(given, view(values, "values"))
     if not 0 <= height < 2**63:
@@ -28,7 +28,9 @@ def sort_rows(index: Any, values: Any, height: int) -> Any:
         import torch
 
         if short:
-            return _counted(index, lambda shape: index.new_empty(shape, dtype=torch.int64), given, height)
+            return _sorted_by_counting(
+                index, lambda shape: index.new_empty(shape, dtype=torch.int64), given, height
+            )
         return _in_range(torch.stack(index.long().sort(stable=True)), height)
     if given.library is NUMPY:
         return _in_range(_sorted(np, np.asarray(index)), height)
@@ -38,7 +40,9 @@ def sort_rows(index: Any, values: Any, height: int) -> Any:
         if given.library is not CUPY:  # CuPy sorts it, on a stream of its own
             cupy.cuda.runtime.streamSynchronize(given.stream())
         if short:
-            return _counted(as_cupy(index), lambda shape: cupy.empty(shape, np.int64), given, height)
+            return _sorted_by_counting(
+                as_cupy(index), lambda shape: cupy.empty(shape, np.int64), given, height
+            )
         return _in_range(_sorted(cupy, as_cupy(index)), height)
 
 
@@ -52,7 +56,7 @@ def _require_matching(index: View, values: View) -> None:
     require_aligned(index, "index")
 
 
-def _counted(index: Any, empty: Callable[[tuple[int, int]], Any], given: View, height: int) -> Any:
+def _sorted_by_counting(index: Any, empty: Callable[[tuple[int, int]], Any], given: View, height: int) -> Any:
     count, launch = given.size, (geometry.blocks(32 * given.size), geometry.THREADS)
     chunks, lookup, ends = empty((2, count)), empty((2, count)), empty((2, 2))
     sort = instance(_SOURCE, "sort_chunks", given.dtype)

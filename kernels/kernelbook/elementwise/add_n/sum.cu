@@ -70,11 +70,11 @@ struct Sum {
 };
 // [/Sum]
 
-// After the walk's lines, the table has these words for each term, as in device.py.
+// After the walk's lines, the table has these words for each term, as in gpu_sum.py.
 enum { LOOKUP, STORED, ROW_STRIDE, WORDS_A_TERM };
 constexpr long long DENSE = -1;
 
-// With row-sparse terms. A thread looks its own row up in each, so no two threads share an element and the
+// The sum when some inputs are row-sparse. A thread looks its own row up in each, so no two threads share an element and the
 // order of addition is fixed. To add term Visited in place, the walk goes over its stored rows alone.
 template <class T, class Op, class Table, int Axes, bool Whole, int RowAxis, bool NegativeZero, int Visited>
 __global__ void sum_sparse(const __grid_constant__ Table table, long long count, Op op) {

@@ -1,4 +1,6 @@
-"""The checked inputs of one sum, and the table that tells the CPU's kernel where their elements are."""
+"""The terms of a sum: checks its dense and row-sparse inputs, and tabulates their layout for the CPU's
+kernel.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +11,7 @@ from kernelbook.runtime.arrays.views import View, view
 
 DTYPES = (*dtypes.FLOATS, dtypes.int32, dtypes.int64)
 
-# The table's lines and columns. Strides count bytes, innermost axis first.
+# The names of the table's lines, and then of its columns. Strides count bytes, innermost axis first.
 EXTENTS, OUT, ROW_NUMBER, FIRST_TERM = range(4)
 ADDRESS, LOOKUP, STORED, ROW_STRIDE, FIRST_AXIS = range(5)
 DENSE = -1  # in place of a count of stored rows
@@ -80,7 +82,7 @@ def table(terms: Sequence[Term], out: View) -> list[tuple[int, ...]]:
 
 
 def row_numbers(out: View) -> View:
-    """To be walked like an operand's offset, which also keeps axis 0 from merging with the rest."""
+    """A pretend operand whose offset is the row number. It also keeps axis 0 from merging with the rest."""
     return replace(out, strides=(1, *[0] * (len(out.shape) - 1)))
 
 
@@ -91,7 +93,7 @@ def dense_table(addresses: Sequence[int], out: int, size: int, itemsize: int) ->
 
 
 def zero(terms: Sequence[Term]) -> float:
-    """What a total starts from. Only -0.0 changes nothing, but a sum of sparse terms starts from +0.0."""
+    """What a total starts from. Only -0.0 + x is always x, but a row that no term names must be +0.0."""
     return 0.0 if all(term.lookup for term in terms) else -0.0
 
 

@@ -88,7 +88,7 @@ def option(job: int, number: int) -> int:
 def share(job: int, dtype: Any) -> tuple[Any, Any]:
     """This thread's part of the input and of the output.
 
-    It is the part that torch gives the same thread, whose cache may hold it from the op before.
+    It is the same part that torch gives the same thread, whose cache may hold it from the op before.
     """
     words = numba.carray(pointer(job), _FIRST_OPTION, numba.int64)
     x = numba.carray(pointer(words[_X]), words[_SIZE], dtype)

@@ -1,4 +1,5 @@
-// Sixteen bytes, the most that one thread loads in one instruction on cards up to Hopper.
+// Vectorised loads and stores. A Pack is 16 bytes of elements, the most that one thread loads in one
+// instruction on cards up to Hopper.
 #pragma once
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>

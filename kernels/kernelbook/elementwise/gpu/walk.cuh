@@ -1,4 +1,4 @@
-// How a thread finds its elements in arrays of any strides.
+// Strided indexing: how a thread of an elementwise kernel finds its elements in arrays of any strides.
 #pragma once
 #include "elementwise/gpu/pack.cuh"
 
@@ -55,10 +55,11 @@ struct Run {
   }
 };
 
-// The table's lines, as in geometry.py. Each has a leading word and then one for each axis, innermost first.
-// An array's line is its address and its strides in bytes. The other two go on with the number of places
-// (packs, tiles or elements) along each axis, and with 2^64 over that. They lead with the length of axis 0,
-// and with that of axis 1 for tiles and otherwise of the whole.
+// The lines of the table that geometry.py makes. Each is a leading word, and then a word for each axis,
+// innermost first:
+//   PLACES       the length of axis 0; then how many packs, tiles or elements each axis has
+//   RECIPROCALS  the length of axis 1 for tiles, and otherwise of the whole array; then 2^64 over each count
+//   OUT, inputs  the array's address; then its strides in bytes
 enum { PLACES, RECIPROCALS, OUT, FIRST_INPUT };
 
 template <class Table, int Axes>

@@ -1,4 +1,4 @@
-"""Hardshrink on the CPU, on the bits, since Numba has no 16-bit floats."""
+"""Hardshrink's Numba kernel for the CPU. It compares bit patterns, since Numba has no 16-bit floats."""
 
 from typing import Any
 

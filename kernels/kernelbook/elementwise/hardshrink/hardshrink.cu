@@ -2,7 +2,7 @@
 #include "elementwise/map.cuh"
 #include "shrink.cuh"
 
-// Of the inputs x and grad.
+// Its inputs are x and the incoming gradient.
 template <class T>
 struct GradientOf<Hardshrink<T>> {
   T lambd;

@@ -1,10 +1,10 @@
-"""The contract, in NumPy. Every kernel is held to it."""
+"""What `kb.hardshrink` must compute, in plain NumPy. The tests compare every kernel with this."""
 
 import numpy as np
 
 
 def hardshrink_reference(x: np.ndarray, lambd: float = 0.5) -> np.ndarray:
-    """+0.0 where |x| <= lambd, and x elsewhere: a NaN is nowhere, so it stays."""
+    """+0.0 where |x| <= lambd, and x elsewhere. A NaN fails the comparison, so it stays."""
     with np.errstate(invalid="ignore"):
         return np.where(np.abs(x) <= round_lambda(lambd, x.dtype), np.zeros_like(x), x)
 

@@ -1,4 +1,4 @@
-"""The contract, in NumPy. Every kernel is held to it."""
+"""What `kb.tanh` must compute, in plain NumPy. The tests compare every kernel with this."""
 
 import numpy as np
 

@@ -2,7 +2,8 @@
 #include "elementwise/map.cuh"
 #include "tanh.cuh"
 
-// Of the inputs y and grad, rounded as torch's is: after every step in 16 bits, and fused in the others.
+// Its inputs are y = tanh(x) and the incoming gradient. It rounds as torch does: after every step for the
+// 16-bit types, and with a fused multiply-add for the others.
 template <class T>
 struct GradientOf<Tanh<T>> {
   template <class Input>

@@ -1,4 +1,7 @@
-"""What every chapter is made with. The names here are those that its cells use."""
+"""The helpers that all chapters share, for checking, timing and showing kernels.
+
+Their cells import these names.
+"""
 
 from kernelbook.checks.compare import round_once, same_bits, ulp_distance
 from kernelbook.checks.inputs import cases

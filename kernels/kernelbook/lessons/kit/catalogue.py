@@ -1,4 +1,4 @@
-"""Every experiment of the book: whatever a module named `experiments` defines."""
+"""Finds all of the book's experiments, by importing each chapter's `experiments.py`."""
 
 import importlib
 

@@ -1,4 +1,6 @@
-"""A chapter's kernels outside Jupyter: its cells tagged `kernel`, run in order."""
+"""Loads a chapter's kernels without Jupyter, for tests and `make record`, by running its cells tagged
+`kernel`.
+"""
 
 import functools
 import json

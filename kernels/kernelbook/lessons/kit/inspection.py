@@ -1,4 +1,5 @@
-"""Looking inside a function that calls `kb.launch`: its kernels, their accesses and their machine code."""
+"""Lets a chapter look inside a function that calls `kb.launch`: its kernels, their accesses and their SASS.
+"""
 
 from collections import Counter
 from collections.abc import Callable

@@ -18,17 +18,19 @@ def byte_map(traces: Mapping[str, np.ndarray], span: int, start: int = 0) -> Fig
     Give each strip the accesses to one array. A thread's second access is drawn below its first, so
     a row is one instruction of the warp.
     """
-    strips = [_with_turns(trace[trace["block"] == 0]) for trace in traces.values()]
-    heights = [turns.max() + 1 for _, turns in strips]
+    strips = [_with_access_numbers(trace[trace["block"] == 0]) for trace in traces.values()]
+    heights = [numbers.max() + 1 for _, numbers in strips]
     tops = np.cumsum([0, *(height + _GAP for height in heights)])
     figure, ax = style.figure(0.6 + 0.27 * tops[-1])
-    for top, (accesses, turns) in zip(tops, strips, strict=False):
-        for (thread, offset, size), turn in zip(accesses[["thread", "offset", "size"]], turns, strict=True):
+    for top, (accesses, numbers) in zip(tops, strips, strict=False):
+        for (thread, offset, size), number in zip(
+            accesses[["thread", "offset", "size"]], numbers, strict=True
+        ):
             if start <= offset <= start + span - size:
                 fill = _FILLS[thread % len(_FILLS)]
-                ax.add_patch(Rectangle((offset, top + turn), size, 1, facecolor=fill, edgecolor="white"))
+                ax.add_patch(Rectangle((offset, top + number), size, 1, facecolor=fill, edgecolor="white"))
                 if size / span > 0.01 * len(str(thread)):  # or the number would not fit
-                    ax.text(offset + size / 2, top + turn + 0.54, thread, ha="center", va="center", size=8)
+                    ax.text(offset + size / 2, top + number + 0.54, thread, ha="center", va="center", size=8)
     ticks = range(start, start + span + 1, 16 if span <= 192 else 32 * (span // 256 + 1))
     ax.set(xlim=(start, start + span), ylim=(tops[-1] - 0.3, -0.3), xticks=ticks, xlabel="byte")
     ax.set_yticks(tops[:-1] + np.divide(heights, 2), list(traces))
@@ -38,7 +40,7 @@ def byte_map(traces: Mapping[str, np.ndarray], span: int, start: int = 0) -> Fig
     return figure
 
 
-def _with_turns(accesses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _with_access_numbers(accesses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each access, how many its thread had made before it."""
     earlier = np.tril(accesses["thread"][:, None] == accesses["thread"], -1)
     return accesses, earlier.sum(axis=1)

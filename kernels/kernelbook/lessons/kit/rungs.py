@@ -1,4 +1,7 @@
-"""A rung is a function `run(x, out)` that launches a kernel. This checks one without risking the card."""
+"""Checks the rungs of a chapter's ladder, which are its successive versions of one kernel.
+
+A rung is a function `run(x, out)` that launches the kernel.
+"""
 
 import functools
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Figures of timings. Rows are those of `measure.roof.score`."""
+"""The chapters' standard plots of timings: bars against the roof, and sweeps over size."""
 
 import pandas as pd
 from matplotlib.figure import Figure

@@ -1,4 +1,4 @@
-"""Claims and speed targets, judged from the rows and never by hand."""
+"""A chapter's verdict table: each claim or speed target, judged from an experiment's measurements."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -23,10 +23,13 @@ _SAMPLE_US = 10_000
 
 
 def timed(race: Race) -> dict[str, Timing]:
-    """After a check that the two agree. The large arrays are many times L2, so warm is as good as cold."""
-    calls = {"kernelbook": race.ours, "rival": race.theirs}
-    ours, theirs = (_tensor(call()) for call in calls.values())
-    torch.testing.assert_close(ours, theirs, rtol=0.01, atol=0.02, msg=f"{race.case}: the results differ")
+    """After a check that all agree. The large arrays are many times L2, so warm is as good as cold."""
+    calls = {"kernelbook": race.ours, "rival": race.theirs} | (
+        {"compiled": race.compiled} if race.compiled else {}
+    )
+    ours, *rivals = (_tensor(call()) for call in calls.values())
+    for theirs in rivals:
+        torch.testing.assert_close(ours, theirs, rtol=0.01, atol=0.02, msg=f"{race.case}: the results differ")
     if race.clock == "device":
         return time_device({name: (lambda call=call: call) for name, call in calls.items()}, list, "warm")
     wait = race.clock == "wall"
@@ -43,7 +46,7 @@ def _tensor(array: Any) -> torch.Tensor:
 def _rows(groups: Iterable[str] = GROUPS) -> Iterator[Row]:
     for group in groups:
         for race in GROUPS[group]():
-            ours, theirs = timed(race).values()
+            timings = timed(race)
             labels = {
                 "group": group,
                 "case": race.case,
@@ -51,7 +54,9 @@ def _rows(groups: Iterable[str] = GROUPS) -> Iterator[Row]:
                 "clock": race.clock,
                 "bar": race.bar,
             }
-            yield labels | asdict(ours) | {"rival_us": theirs.median_us, "host": processor()}
+            ours = asdict(timings.pop("kernelbook"))
+            rivals = {f"{name}_us": timing.median_us for name, timing in timings.items()}
+            yield labels | ours | rivals | {"host": processor()}
         torch.cuda.empty_cache()
 
 
@@ -69,13 +74,16 @@ def table(rows: pd.DataFrame, group: str) -> pd.DataFrame:
         gain = row.rival_us / row.median_us
         missed = gain < row.bar
         digits = 3 if missed and round(gain, 2) >= row.bar else 2  # or it would seem to have met its bar
+        compiled_us = getattr(row, "compiled_us", np.nan)
         return {
             "case": row.case,
             "speed-up": f"{gain:.{digits}f}",
             "bar": "" if pd.isna(row.bar) else f"{row.bar:g}" + ", **missed**" * missed,
             "rival": row.rival,
+            "over `torch.compile`": None if pd.isna(compiled_us) else f"{compiled_us / row.median_us:.2f}",
             "ours, µs": f"{row.median_us:,.1f} ({row.low_us:,.1f} to {row.high_us:,.1f})",
             "clock": row.clock,
         }
 
-    return pd.DataFrame(map(line, rows[rows.group == group].itertuples()))
+    lines = pd.DataFrame(map(line, rows[rows.group == group].itertuples()))
+    return lines.dropna(axis="columns", how="all").fillna("")

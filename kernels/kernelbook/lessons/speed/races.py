@@ -36,6 +36,7 @@ class Race(NamedTuple):
     theirs: Call
     clock: Literal["device", "Python", "wall"]
     bar: float | None = None
+    compiled: Call | None = None  # a second rival: the same work under `torch.compile`
 
 
 def tensor(*shape: int, dtype: np.dtype = float16, seed: int = 0) -> torch.Tensor:
@@ -54,6 +55,15 @@ def _unary(case: str, name: str, x: Any, clock: Any, bar: float | None = None, o
         for each in (kb, library)
     )
     return Race(case, library.__name__, ours, theirs, clock, bar)
+
+
+def _of_view(case: str, name: str, x: torch.Tensor, bar: float | None = None) -> Race:
+    """Into a contiguous result, against eager torch and against a kernel that torch compiles for this view.
+    """
+    torch.compiler.reset()  # or it would stop compiling after eight views
+    function, out = getattr(torch, name), x.new_empty(x.shape)
+    compiled = torch.compile(lambda x, out: out.copy_(function(x)), dynamic=False, fullgraph=True)
+    return _unary(case, name, x, "device", bar, out=True)._replace(compiled=lambda: compiled(x, out))
 
 
 def _chain(xs: list[Any]) -> Any:
@@ -80,7 +90,7 @@ CUTS: dict[str, tuple[Callable[[], torch.Tensor], float]] = {
 
 def views() -> Iterator[Race]:
     for case, (cut, bar) in CUTS.items():
-        yield _unary(f"fp16 tanh of {case}", "tanh", cut(), "device", bar, out=True)
+        yield _of_view(f"fp16 tanh of {case}", "tanh", cut(), bar)
     others = {
         "bf16 hardshrink of rows of 127 in 128": lambda: tensor(_rows(128), 128, dtype=bfloat16)[:, 1:],
         "bf16 hardshrink of 3 columns in 4": lambda: tensor(_rows(4), 4, dtype=bfloat16)[:, :3],
@@ -90,7 +100,7 @@ def views() -> Iterator[Race]:
             0, 3, 1, 2
         ),
     }
-    yield from (_unary(case, "hardshrink", cut(), "device", out=True) for case, cut in others.items())
+    yield from (_of_view(case, "hardshrink", cut()) for case, cut in others.items())
     half = random_on_gpu(float16, 2 * _rows(1)).reshape(-1, 8192)[:, :4096]
     yield _unary("fp16 tanh of half of each row, CuPy", "tanh", half, "device")
     yield _sum("`add_n` of four column slices", list(tensor(_rows(2048), 4096).chunk(4, 1)), "device", 1)
@@ -173,7 +183,7 @@ def _product() -> Race:
 
 
 def _ever_new(case: str, whole: torch.Tensor, bar: float | None = None) -> Race:
-    """It has far more shapes than the library remembers."""
+    """Each call has another shape, and there are far more of them than the launch cache holds."""
     cuts = [whole[..., :length] for length in range(SMALL, whole.shape[-1])]
     mine, theirs = itertools.cycle(cuts), itertools.cycle(cuts)
     return Race(case, "torch", lambda: kb.tanh(next(mine)), lambda: torch.tanh(next(theirs)), "Python", bar)
@@ -186,7 +196,7 @@ def small() -> Iterator[Race]:
         yield _both_ways(name, tensor(SMALL), 0.6)
     yield _unary("fp16 tanh of half of each row", "tanh", tensor(32, 64)[:, :32], "Python")
     yield _ever_new("fp16 tanh of a new length each time", tensor(8 * SMALL), 0.4)
-    yield _ever_new("fp16 tanh of two rows, cut to a new width each time", tensor(2, 8 * SMALL))
+    yield _ever_new("fp16 tanh of two rows, cut to a new width each time", tensor(2, 8 * SMALL), 0.3)
     yield _unary("fp16 tanh, CuPy", "tanh", random_on_gpu(float16, SMALL), "Python", 0.66)
     yield _in_numba(SMALL, "Python")
     yield _sum("`add_n` of two", [tensor(SMALL, seed=seed) for seed in range(2)], "Python", 0.66)

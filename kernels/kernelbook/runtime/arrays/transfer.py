@@ -1,4 +1,4 @@
-"""Moving arrays to wherever kernels run on this machine, and sharing them between libraries."""
+"""Copies arrays between the host and the GPU, and shares their memory between NumPy, CuPy and torch."""
 
 from typing import Any
 

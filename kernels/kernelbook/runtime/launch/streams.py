@@ -25,7 +25,7 @@ def queue(views: Sequence[View], launch: Callable[[int], object]) -> None:
 
 
 def _joinable(stream: int, others: set[int]) -> set[int]:
-    """A graph can wait only for what is captured with it. Whoever replays it orders it among the rest."""
+    """Which of the other streams the launch can wait for. During a capture, only those captured with it."""
     from cupy.cuda import runtime
 
     captured = {each for each in (stream, *others) if each and runtime.streamIsCapturing(each)}
