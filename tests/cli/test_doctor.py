@@ -1,7 +1,9 @@
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -11,9 +13,9 @@ from kernelbook.cli import doctor
 from kernelbook.cli.doctor import Machine, diagnose
 from kernelbook.runtime import environment, gpu
 
-HEALTHY = Machine(13, ("NVIDIA T4", 75), toolkit=13, cupy=("cupy-cuda13x",), gxx=True, cuda=13, lacking=())
+HEALTHY = Machine(13, ("NVIDIA T4", 75), nvrtc=13, cupy=("cupy-cuda13x",), gxx=True, cuda=13, lacking=())
 CUPY = "cupy-cuda13x<15,>=14"
-NO_EXTRAS = {"toolkit": None, "cupy": (), "lacking": (CUPY, "cuda-core<1.3")}
+NO_EXTRAS = {"nvrtc": None, "cupy": (), "lacking": (CUPY, "cuda-core<1.3")}
 
 
 def complaints(**changes):
@@ -23,7 +25,7 @@ def complaints(**changes):
 
 def test_healthy_machines_get_no_advice():
     assert complaints() == {}
-    assert complaints(toolkit=12, cuda=12, cupy=("cupy-cuda12x",)) == {}
+    assert complaints(nvrtc=12, cuda=12, cupy=("cupy-cuda12x",)) == {}
     assert complaints(cupy=("cupy",)) == {}
 
 
@@ -38,7 +40,8 @@ def test_healthy_machines_get_no_advice():
         (NO_EXTRAS, "cuda13 extra", ["not installed", f"'{CUPY}' 'cuda-core<1.3'"]),
         ({"card": ("Tesla V100", 70)}, "card", ["too old", "sm_75"]),
         ({"card": None}, "card", ["CUDA_VISIBLE_DEVICES"]),
-        ({"toolkit": None}, "NVRTC", ["does not load", "new environment"]),
+        ({"nvrtc": None}, "NVRTC", ["does not load", "new environment"]),
+        ({"nvrtc": 12}, "NVRTC", ["12's was loaded", "for CUDA 13", "nvidia-cuda-nvrtc-cu12"]),
         ({"gxx": False}, "g++", ["apt install g++"]),
     ],
 )
@@ -98,7 +101,11 @@ def test_the_driver_is_asked_directly(tmp_path):
 
 def test_the_command_passes_where_the_tests_run(capsys):
     assert cli.main(["doctor"]) == 0
-    assert "ok  emulator" in capsys.readouterr().out
+    report = capsys.readouterr().out
+    assert "ok  emulator" in report
+    assert "ok  whole .cu files" in report
+    (in_use,) = re.findall(r"NVRTC \d+\.\d+ +(/.*)", report)
+    assert os.path.realpath(in_use) in Path("/proc/self/maps").read_text()
 
 
 @pytest.mark.parametrize("command", ["spmv", "profile"])

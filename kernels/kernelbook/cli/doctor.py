@@ -1,9 +1,12 @@
-"""What works on this machine, and how to mend the rest."""
+"""`kernelbook doctor`: what works on this machine, and how to mend the rest."""
 
+import contextlib
+import re
 import shlex
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,18 +16,21 @@ from kernelbook.elementwise.hardshrink.function import hardshrink
 from kernelbook.elementwise.tanh.function import tanh
 from kernelbook.runtime import environment
 from kernelbook.runtime.arrays.transfer import aligned_copy, to_device, to_host
-from kernelbook.runtime.compile import nvrtc
+from kernelbook.runtime.compile import toolkit
 from kernelbook.runtime.launch.kernel import Kernel
 
 OLDEST_ARCH = 75
 
-_FIRST_DRIVER = {12: 525, 13: 580}
+_FIRST_DRIVER = {12: 525, 13: 580}  # for each major version of CUDA
+_CUDA_LIBRARY = re.compile(
+    r" (/.*/lib(cuda|cudart|nvrtc|nvvm|nvJitLink|cublas|cusparse)\.so[.\d]*)$", re.MULTILINE
+)
 
 
 class Finding(NamedTuple):
     topic: str
     state: str
-    cure: str = ""  # empty if all is well
+    cure: str = ""  # how to mend it, and empty if all is well
     optional: bool = False  # what is installed can do without it
 
 
@@ -32,7 +38,7 @@ class Finding(NamedTuple):
 class Machine:
     driver: int | None  # the newest major version of CUDA that it supports
     card: tuple[str, int] | None  # name and architecture
-    toolkit: int | None  # NVRTC's major version
+    nvrtc: int | None  # the major version of the one that loads
     cupy: tuple[str, ...]  # the installed distributions
     gxx: bool
     cuda: int  # the major version whose extra suits what is installed
@@ -41,22 +47,27 @@ class Machine:
     @classmethod
     def probe(cls) -> "Machine":
         try:
-            toolkit = nvrtc.version()[0]
+            nvrtc = toolkit.nvrtc_version()[0]
         except ImportError:
-            toolkit = None
-        cuda = toolkit or environment.cuda_major()
+            nvrtc = None
+        # A stray NVRTC may be the one that loads, so it decides only where neither torch nor CuPy does.
+        cuda = environment.cuda_of_packages() or nvrtc or environment.cuda_major()
         ours = environment.installed("kernelbook")
         needs = environment.requirements(ours, [f"cuda{cuda}"]) if ours else []
         lacking = tuple(str(need) for need in needs if not environment.is_met(need))
         gxx = shutil.which("g++") is not None
-        return cls(*environment.ask_driver(), toolkit, environment.cupy_builds(), gxx, cuda, lacking)
+        return cls(*environment.ask_driver(), nvrtc, environment.cupy_builds(), gxx, cuda, lacking)
 
 
 def diagnose(machine: Machine) -> Iterator[Finding]:
-    """The library works on the CPU with no CUDA extra, so until there is one, little is a fault."""
+    """With no CUDA extra the library still works on the CPU, so then what is missing is only advice."""
     packages = list(_packages(machine))
     has_extra = not any(finding.optional for finding in packages)
-    gxx = ("found", "") if machine.gxx else ("missing", "the emulator is compiled with it: apt install g++")
+    gxx = (
+        ("found", "")
+        if machine.gxx
+        else ("missing", "the emulator, and so every chapter, needs it: apt install g++")
+    )
     for finding in (*_hardware(machine), *packages, Finding("g++", *gxx)):
         clash = finding.topic == "CuPy" and len(machine.cupy) > 1
         yield finding if has_extra or clash else finding._replace(optional=True)
@@ -88,7 +99,7 @@ def _hardware(machine: Machine) -> Iterator[Finding]:
 
 
 def _packages(machine: Machine) -> Iterator[Finding]:
-    """The commands name what is lacking and never Kernelbook, which pip might look for on PyPI."""
+    """CuPy, the CUDA extra and NVRTC. No advice names Kernelbook itself, which pip would seek on PyPI."""
     wanted, lacking = f"cupy-cuda{machine.cuda}x", machine.lacking
     if machine.cupy in ((wanted,), ("cupy",)):
         yield Finding("CuPy", machine.cupy[0])
@@ -99,10 +110,15 @@ def _packages(machine: Machine) -> Iterator[Finding]:
         lacking = tuple(need for need in lacking if need != build)
 
     if lacking:
-        state = f"{'incomplete' if machine.toolkit else 'not installed'}: kernels, listings and SpMV use it"
+        state = f"{'incomplete' if machine.nvrtc else 'not installed'}: kernels, listings and SpMV use it"
         yield Finding(f"cuda{machine.cuda} extra", state, _pip("install", *lacking), optional=True)
-    if machine.toolkit:
-        yield Finding("NVRTC", f"CUDA {machine.toolkit}")
+    if machine.nvrtc and machine.nvrtc != machine.cuda:
+        state = f"CUDA {machine.nvrtc}'s was loaded, and torch or CuPy is for CUDA {machine.cuda}"
+        stray = "nvidia-cuda-nvrtc-cu12" if machine.nvrtc == 12 else "nvidia-cuda-nvrtc"
+        cure = f"install the cuda{machine.cuda} extra, and if this stays: {_pip('uninstall', stray)}"
+        yield Finding("NVRTC", state, cure)
+    elif machine.nvrtc:
+        yield Finding("NVRTC", f"CUDA {machine.nvrtc}")
     elif not lacking:
         cure = f"install Kernelbook with its cuda{machine.cuda} extra in a new environment"
         yield Finding("NVRTC", "does not load", cure)
@@ -120,17 +136,32 @@ def run() -> bool:
     for topic, state, cure, optional in findings:
         mark = "ok" if not cure else "--" if optional else "!!"
         print(f"{mark}  {topic:<20}{state}" + (cure and f"\n{'':24}To mend: {cure}"))
+    if machine.nvrtc:
+        print("\nIn use:", *(f"    {name:<20}{place}" for name, place in _files_in_use()), sep="\n")
     return all(finding.optional or not finding.cure for finding in findings)
+
+
+def _files_in_use() -> Iterator[tuple[str, str]]:
+    """What the trials really loaded, which need not be what is installed where two CUDAs lie side by side."""
+    yield "NVRTC {}.{}".format(*toolkit.nvrtc_version()), toolkit.nvrtc_path()
+    with contextlib.suppress(ImportError):  # the trials have reported it
+        yield from (("headers", folder) for folder in toolkit.include_folders())
+    yield "nvcc", str(toolkit.nvcc_path() or "none, so a .cu file cannot hold host code")
+    with contextlib.suppress(OSError):
+        mapped = _CUDA_LIBRARY.findall(Path("/proc/self/maps").read_text(errors="replace"))
+        yield from sorted({(name, path) for path, name in mapped if path != toolkit.nvrtc_path()})
 
 
 def _kernel_trials(machine: Machine, findings: list[Finding]) -> Iterator[Finding]:
     """The versions can all agree and something still fail, so try whatever has no known obstacle."""
-    if not machine.toolkit:
+    if not machine.nvrtc:
         return
     amiss = {finding.topic for finding in findings if finding.cure}
     trials = {"CUDA C++ listings": lambda: _in_cuda().sass, "Numba listings": lambda: _in_numba().sass}
     if machine.gxx:
         trials["emulator"] = lambda: _launch(_in_cuda, aligned_copy)
+    if machine.gxx and toolkit.nvcc_path():
+        trials["whole .cu files"] = lambda: _in_cuda(host_code="int main() {}").sass
     if machine.cupy and not amiss & {"driver", "card", "CuPy"}:
         trials["CUDA C++ on the GPU"] = lambda: _launch(_in_cuda, to_device)
         trials["Numba on the GPU"] = lambda: _launch(_in_numba, to_device)
@@ -161,9 +192,10 @@ def _launch(make: Callable[[], Any], place: Callable[[np.ndarray], Any]) -> None
         raise RuntimeError(f"a test kernel gave {to_host(x)}")
 
 
-def _in_cuda() -> Kernel:
-    source = "#include <cuda_fp16.h>\n__global__ void twice(float* x) { x[threadIdx.x] *= 2; }"
-    return Kernel(source, "twice")
+def _in_cuda(host_code: str = "") -> Kernel:
+    """cuda_fp8.h fails where NVRTC and the headers are of different versions, as cuda_fp16.h does not."""
+    source = "#include <cuda_fp8.h>\n__global__ void twice(float* x) { x[threadIdx.x] *= 2; }"
+    return Kernel(source + host_code, "twice")
 
 
 def _in_numba() -> Any:

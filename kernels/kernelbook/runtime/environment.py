@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 
 CUDA_MAJORS = (13, 12)
 _CUPY_BUILDS = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
-_MAJOR_ATTRIBUTE, _MINOR_ATTRIBUTE = 75, 76
+_MAJOR_ATTRIBUTE, _MINOR_ATTRIBUTE = 75, 76  # the driver's numbers for a card's compute capability
 
 
 def installed(name: str) -> importlib.metadata.Distribution | None:
@@ -25,7 +25,7 @@ def installed(name: str) -> importlib.metadata.Distribution | None:
 
 
 def cupy_builds() -> tuple[str, ...]:
-    """They share one folder, so two of them break each other. Plain `cupy` is conda's, or home-built."""
+    """The installed CuPys. Two break each other, as they share a folder. Plain `cupy` is conda's."""
     return tuple(name for name in _CUPY_BUILDS if installed(name))
 
 
@@ -50,11 +50,14 @@ def is_met(need: Requirement) -> bool:
 
 
 def cuda_major() -> int:
-    """The CUDA of torch, which pins the toolkit, or else of CuPy. The driver decides only if neither does."""
-    for ask in (_cuda_of_torch, _cuda_of_cupy, lambda: ask_driver()[0]):
-        if (major := ask()) in CUDA_MAJORS:
-            return major
-    return CUDA_MAJORS[0]
+    """The major version of CUDA to install for. The driver decides only if no installed package does."""
+    major = cuda_of_packages() or ask_driver()[0]
+    return major if major in CUDA_MAJORS else CUDA_MAJORS[0]
+
+
+def cuda_of_packages() -> int | None:
+    """The major version of CUDA that torch was built for, since it pins the toolkit, or else CuPy."""
+    return next((major for ask in (_cuda_of_torch, _cuda_of_cupy) if (major := ask()) in CUDA_MAJORS), None)
 
 
 def _cuda_of_torch() -> int | None:
@@ -74,7 +77,7 @@ def _cuda_of_cupy() -> int | None:
 
 
 def ask_driver() -> tuple[int | None, tuple[str, int] | None]:
-    """The newest CUDA that it supports, and its first card's name and architecture."""
+    """The newest major version of CUDA that the driver supports, and its first card's name and arch."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError:

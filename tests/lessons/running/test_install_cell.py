@@ -100,7 +100,7 @@ def reader(tmp_path, monkeypatch):
     among_ours = functools.partial(importlib.metadata.distributions, path=[str(reader.packages)])
     monkeypatch.setattr(importlib.metadata, "distributions", among_ours)
     monkeypatch.setattr(subprocess, "run", reader.note)
-    monkeypatch.setattr(shutil, "which", lambda name: None)
+    monkeypatch.setattr(shutil, "which", {"g++": "/usr/bin/g++"}.get)
     monkeypatch.setattr(ctypes, "CDLL", driver(None))
     monkeypatch.setattr(site, "addsitedir", lambda folder: None)
     monkeypatch.setattr(os, "access", lambda path, mode: True)
@@ -110,6 +110,13 @@ def reader(tmp_path, monkeypatch):
 
 def cupys(command):
     return [Requirement(word).name for word in command if word.startswith("cupy")]
+
+
+def test_a_missing_compiler_is_named_before_anything_is_installed(reader, monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda name: None)
+    with pytest.raises(RuntimeError, match=r"need g\+\+, even with a GPU"):
+        reader.run()
+    assert reader.commands == []
 
 
 def test_kernelbook_comes_from_the_wheel_and_never_by_name(reader):

@@ -40,7 +40,7 @@ def test_a_pointer_to_complex_is_checked():
     ("start", "settings"),
     [
         ("float thrice(float x) { return 3 * x; }", {}),  # CuPy makes it a device function
-        ("#include <cupy/carray.cuh>\n#define thrice(x) x * sizeof(CArray<float, 1>) / sizeof(CArray<int, 1>) * 3", {}),
+        ("#include <cupy/carray.cuh>\n#define thrice(x) x * CArray<float, 3>::ndim", {}),
         ("#include <vector>\n#define thrice(x) 3 * x\nint main() {}", {"backend": "nvcc"}),
         ("#include <stdint.h>\n#define thrice(x) x * (2 + std::is_signed<int32_t>::value)", {"jitify": True}),
     ],

@@ -1,1 +1,1 @@
-"""What takes a reader from a page of the site to a notebook that runs."""
+"""Downloadable chapters: the site's buttons, its wheel, and the first cell that installs the package."""

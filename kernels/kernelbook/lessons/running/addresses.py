@@ -1,4 +1,4 @@
-"""Where a build of the book will be found."""
+"""The URLs of a published book: its site, its repository, its wheel and its notebooks on Colab."""
 
 import re
 from dataclasses import dataclass

@@ -23,7 +23,7 @@ _NOTE = """
 <div class="admonition tip run-this-chapter">
 <p class="admonition-title">Run this chapter</p>
 <p>The notebook's first cell <a href="{install}">installs</a> the book's package, if it is missing.
-A GPU is optional.</p>
+It needs Linux and <code>g++</code>. A GPU is optional.</p>
 <p>{buttons}</p>
 </div>
 """

@@ -26,27 +26,33 @@ from kernelbook.runtime.environment import (
 
 def install(address: str, expected: str) -> None:
     """Install what is missing. `address` is the wheel's, and `expected` its `contents` when it was built."""
+    if not shutil.which("g++"):  # said first, and not after minutes of downloading
+        raise RuntimeError(
+            "The chapters need g++, even with a GPU, since they check kernels on the CPU emulator. "
+            "Install it, such as with `sudo apt install g++`, and run this cell again."
+        )
     ours, loaded, changed = installed("kernelbook"), _loaded_files(), False
     with tempfile.TemporaryDirectory() as scratch:
         wheel = None
         if ours is None or contents(ours) not in (expected, None):
-            wheel = _fetch(address, Path(scratch), spare=ours is not None)
+            wheel = _fetch(address, Path(scratch), optional=ours is not None)
         offered = wheel and inside(wheel)
         if offered and contents(offered) != expected:
             print("The book has changed since this notebook was made. If a cell fails, download it again.")
         package = offered or ours
         assert package is not None
-        if not any(_is_complete(package, major) for major in CUDA_MAJORS):
-            _complete(package, cuda_major())
+        if not any(_has_dependencies(package, major) for major in CUDA_MAJORS):
+            _install_dependencies(package, cuda_major())
             changed = True
         if offered and not (ours and contents(ours) == contents(offered)):
             _pip("install", "--no-deps", "--force-reinstall", wheel)
             changed = True
     if changed:
-        _take_up(loaded)
+        _make_importable(loaded)
 
 
 def inside(wheel: Path) -> importlib.metadata.Distribution:
+    """The metadata of the Kernelbook in a wheel."""
     (package,) = importlib.metadata.distributions(name="kernelbook", path=[str(wheel)])
     return package
 
@@ -58,8 +64,8 @@ def contents(package: importlib.metadata.Distribution) -> str | None:
     return hashlib.sha256(repr(hashes).encode()).hexdigest()[:16] if hashes else None
 
 
-def _fetch(address: str, folder: Path, spare: bool) -> Path | None:
-    """The wheel beside the notebook, or else the site's. With a `spare` installed, it may be out of reach."""
+def _fetch(address: str, folder: Path, optional: bool) -> Path | None:
+    """The wheel beside the notebook, or else the site's. None if it is `optional` and out of reach."""
     name = address.rpartition("/")[2]
     if Path(name).exists():
         return Path(name).resolve()
@@ -70,7 +76,7 @@ def _fetch(address: str, folder: Path, spare: bool) -> Path | None:
             raise OSError("what came is not a wheel")
     except OSError as error:
         problem = f"Cannot fetch {address} ({error})."
-        if not spare:
+        if not optional:
             raise RuntimeError(
                 f"{problem} Use the book's archive of notebooks, which has the wheel."
             ) from None
@@ -79,11 +85,11 @@ def _fetch(address: str, folder: Path, spare: bool) -> Path | None:
     return folder / name
 
 
-def _is_complete(package: importlib.metadata.Distribution, major: int) -> bool:
+def _has_dependencies(package: importlib.metadata.Distribution, major: int) -> bool:
     return len(cupy_builds()) == 1 and all(map(is_met, requirements(package, [f"cuda{major}", "notebooks"])))
 
 
-def _complete(package: importlib.metadata.Distribution, major: int) -> None:
+def _install_dependencies(package: importlib.metadata.Distribution, major: int) -> None:
     needs = requirements(package, [f"cuda{major}", "notebooks"])
     missing = ", ".join(need.name for need in needs if not is_met(need)) or "CuPy"
     print(f"Installing for CUDA {major}, which can take minutes: {missing}", flush=True)
@@ -108,7 +114,7 @@ def _pip(verb: str, *arguments: object) -> None:
 
 
 def _loaded_files() -> dict[str, tuple[str, int | None]]:
-    """The package and the time of each imported file. Private modules, such as start-up hooks, stay valid."""
+    """Each imported file's package and date. Private modules, such as start-up hooks, need no restart."""
     modules = ((name, getattr(module, "__dict__", {})) for name, module in list(sys.modules.items()))
     files = {facts["__file__"]: name for name, facts in modules if facts.get("__file__") and name[0] != "_"}
     return {file: (name.partition(".")[0], _modified(file)) for file, name in files.items()}
@@ -118,7 +124,7 @@ def _modified(file: str) -> int | None:
     return Path(file).stat().st_mtime_ns if Path(file).exists() else None
 
 
-def _take_up(loaded: dict[str, tuple[str, int | None]]) -> None:
+def _make_importable(loaded: dict[str, tuple[str, int | None]]) -> None:
     """Let this process import what was installed, as if it had just started."""
     replaced = sorted({name for file, (name, time) in loaded.items() if _modified(file) != time})
     if replaced:

@@ -14,6 +14,7 @@ from kernelbook.runtime import environment
 
 _HEADING = """\
 # @title Run this first: it installs what is missing
+# It needs Linux and g++, with or without a GPU.
 # Kernelbook comes from the book's wheel, and the rest from PyPI. If all is there, this does nothing.
 """
 _RELATIVE_TARGET = re.compile(r"(?<=\]\()[^\s():]+(?=\))")
