@@ -92,9 +92,7 @@ def test_another_threads_capture_is_left_intact(name, library, tmp_path):
     import cupy
 
     plan, x, count = build(A, "one_slice"), on_gpu(library, X), torch.zeros(1, device="cuda")
-    if (
-        library == "cupy"
-    ):  # a product allocates its result as CuPy does, so the pool must have room
+    if library == "cupy":  # a product allocates its result as CuPy does, so the pool must have room
         spare = [plan @ x for _ in range(8)]
         del spare
     else:

@@ -180,6 +180,22 @@ def test_bad_vectors_are_refused_before_any_write(plan, x, out, error, words):
     assert not out.any()
 
 
+def test_elements_too_far_apart_for_the_kernels_stride_are_refused(plan):
+    with pytest.raises(ValueError, match="2 GiB or more apart"):
+        plan @ np.lib.stride_tricks.as_strided(X, strides=(2**31,))
+
+
+@pytest.mark.parametrize("name", ["device", "shape", "dtype"])
+def test_what_describes_a_plan_is_read_only(plan, name):
+    with pytest.raises(AttributeError):
+        setattr(plan, name, 1)
+
+
+def test_a_torch_dtype_names_the_plans(saved, uneven):
+    assert plan_for(sparse.csr_array(DENSE), dtype=torch.float32).dtype == np.float32
+    assert load(saved[1], uneven, dtype=torch.float32).dtype == np.float32
+
+
 def test_out_may_not_overlap_x(plan):
     x = X.copy()
     with pytest.raises(ValueError, match="overlaps"):

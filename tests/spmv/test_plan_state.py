@@ -1,4 +1,4 @@
-"""A plan's launches on a GPU, first and remembered, driven through the fake driver."""
+"""A plan on a GPU, through the fake driver: the launch cache, streams, graphs and updates."""
 
 import gc
 import threading
@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.sparse as sparse
+
+from kernelbook.runtime import gpu
 
 A = sparse.csr_array([[1.0, 2, 0, 0], [0, 0, 3, 4], [5, 0, 0, 6]])
 X = np.array([1.0, 10, 100, 1000])
@@ -28,8 +30,8 @@ def vector(request, driver):
     return getattr(driver, request.param)
 
 
-def remembered(driver, plan):
-    """Whether the last product was."""
+def was_cached(driver, plan):
+    """Whether the last product came from the launch cache."""
     (answer,) = {launch.cached for launch in driver.launches[-len(plan.launches) :]}
     return answer
 
@@ -39,12 +41,12 @@ def test_each_product_follows_its_own_vectors_and_their_strides(driver, plan, ve
         for x_step in 1, 2:
             x, expected = vector(np.repeat(X + turn, x_step))[::x_step], (A @ (X + turn)).tolist()
             assert driver.read(plan @ x).tolist() == expected
-            assert remembered(driver, plan) == (turn > 0)
+            assert was_cached(driver, plan) == (turn > 0)
             for y_step in 1, 2:
                 whole = vector(np.full(3 * y_step, np.nan))
                 out = whole[::y_step]
                 assert plan(x, out=out) is out
-                assert remembered(driver, plan) == (turn > 0)
+                assert was_cached(driver, plan) == (turn > 0)
                 assert driver.read(out).tolist() == expected
                 assert np.isnan(driver.read(whole)).sum() == 3 * (y_step - 1)
 
@@ -88,12 +90,12 @@ def test_overlap_is_checked_every_time(plan, vector):
         plan(whole[:4], out=whole[:3])
 
 
-def test_nothing_is_remembered_for_another_current_gpu(driver, plan, vector):
+def test_nothing_is_cached_for_another_current_gpu(driver, plan, vector):
     x, out = vector(X), vector(np.zeros(3))
     plan(x, out=out)
     driver.device = 1
     plan(x, out=out)
-    assert not remembered(driver, plan)
+    assert not was_cached(driver, plan)
 
 
 @pytest.mark.parametrize("name", ["x", "out"])
@@ -184,20 +186,20 @@ def test_numba_vectors_on_two_streams_are_waited_for(driver, plan):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_remembered_product_takes_each_calls_own_alpha_and_beta(driver, vector, dtype):
+def test_a_cached_product_takes_each_calls_own_alpha_and_beta(driver, vector, dtype):
     plan = driver.plan(A, "one_slice", column_cuts=[2], compress=False, dtype=dtype)
     x, out, expected = vector(X.astype(dtype)), vector(np.full(3, np.nan, dtype)), np.zeros(3)
     for turn, (alpha, beta) in enumerate([(1, 0), (0.5, 2), (np.float32(-3), -1.0), (np.int64(2), 0.0)]):
         plan(x, out=out, alpha=alpha, beta=beta)
         expected = alpha * (A @ X) + beta * expected
-        assert remembered(driver, plan) == (turn > 0)
+        assert was_cached(driver, plan) == (turn > 0)
         assert driver.read(out).tolist() == expected.tolist()
     plan @ x
     with pytest.raises(ValueError, match="no out"):
         plan(x, beta=1.0)
 
 
-def test_remembered_columns_get_new_scratch_and_a_graph_keeps_its_own(driver, plan, vector):
+def test_cached_columns_get_new_scratch_and_a_graph_keeps_its_own(driver, plan, vector):
     columns = np.arange(12.0).reshape(4, 3)  # rows of 24 bytes have to be packed
     x, out = vector(columns), vector(np.zeros((3, 3)))
     with driver.stream().capture(), pytest.raises(ValueError, match="before the capture"):
@@ -214,7 +216,7 @@ def test_remembered_columns_get_new_scratch_and_a_graph_keeps_its_own(driver, pl
     assert driver.read(out).tolist() == (-A @ columns).tolist()
 
 
-def test_a_graph_and_remembered_launches_follow_an_update(driver, plan, vector):
+def test_a_graph_and_cached_launches_follow_an_update(driver, plan, vector):
     x, y = vector(X), vector(np.zeros(3))
     plan(x, out=y)
     with driver.stream().capture() as graph:
@@ -227,10 +229,10 @@ def test_a_graph_and_remembered_launches_follow_an_update(driver, plan, vector):
     assert driver.read(y).tolist() == (2 * A @ X).tolist()
     plan.update(3 * A)
     assert driver.read(plan(x, out=y)).tolist() == (3 * A @ X).tolist()
-    assert remembered(driver, plan)
+    assert was_cached(driver, plan)
 
 
-def test_values_do_not_move_from_under_a_graph_or_a_launch_that_another_thread_remembers(driver):
+def test_values_do_not_move_from_under_a_graph_or_a_launch_that_another_thread_has_cached(driver):
     ones = sparse.csr_array(A != 0, dtype=float)
     plan, x, y = driver.plan(ones, "warp_per_row"), driver.cupy(X), driver.cupy(np.zeros(3))
 
@@ -281,3 +283,46 @@ def test_an_update_waits_for_a_thread_that_is_between_two_launches(driver, plan,
     assert driver.read(plan @ x).tolist() == (A @ X).tolist()
     updater.join()
     assert driver.read(plan @ x).tolist() == (-A @ X).tolist()
+
+
+@pytest.mark.parametrize("transpose_first", [False, True])
+def test_columns_that_were_used_once_can_be_captured_after_any_update(driver, transpose_first):
+    ones, columns = sparse.csr_array(np.ones((3, 3))), np.arange(6.0).reshape(3, 2)
+    plan, x, y = driver.plan(ones, "warp_per_row"), driver.cupy(columns), driver.cupy(columns)
+    (plan.T if transpose_first else plan) @ x
+    assert plan.T.formats == plan.formats
+    plan.update(new := sparse.csr_array(np.arange(1.0, 10).reshape(3, 3)))
+    with driver.stream().capture() as graph:
+        plan.T(between := plan @ x, out=y)
+    graph.replay()
+    assert driver.read(between).tolist() == (new @ columns).tolist()
+    assert driver.read(y).tolist() == (new.T @ new @ columns).tolist()
+
+
+def test_a_float64_product_is_cached_apart_from_the_plans_own(driver, vector):
+    plan, x = driver.plan(A, "warp_per_row", dtype="f4"), vector(X + 2.0**-30)
+    for turn in range(2):
+        assert driver.read(plan.matvec(x)).tolist() == (A @ (X + 2.0**-30)).tolist()
+        assert driver.launches[-1].cached == (turn > 0)
+    with pytest.raises(TypeError, match="float32"):
+        plan @ x
+
+
+def test_a_product_with_a_host_array_is_not_left_out_of_a_graph_in_silence(driver, plan):
+    with driver.stream().capture(), pytest.raises(ValueError, match="host array cannot be captured"):
+        plan @ X
+
+
+def test_an_update_synchronises_the_device_only_if_a_graph_may_be_reading(driver, plan, monkeypatch):
+    x, y, waits = driver.cupy(X), driver.cupy(np.zeros(3)), []
+    monkeypatch.setattr(gpu, "synchronize", lambda: waits.append("device"))
+    with driver.stream() as stream:
+        plan(x, out=y)
+    monkeypatch.setattr(stream, "synchronize", lambda: waits.append("stream"))
+    plan.update(2 * A)
+    assert waits == ["stream"]
+    with driver.stream().capture() as graph:
+        plan(x, out=y)
+    plan.update(3 * A)
+    assert waits == ["stream", "device"]
+    del graph

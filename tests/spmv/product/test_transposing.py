@@ -116,6 +116,29 @@ def test_an_operator_takes_and_gives_the_dtypes_that_a_sparse_matrix_does(small,
     np.testing.assert_array_equal(operator.H @ X[:, 0], A.T @ X[:, 0], strict=True)
 
 
+def test_scipys_solvers_converge_truly_in_float64_through_a_float32_plan():
+    A = (SYMMETRIC / 3).astype(np.float32)
+    x, info = linalg.cg(plan_for(A), B, rtol=1e-12)
+    assert info == 0
+    assert np.linalg.norm(B - A @ x) <= 1e-12 * np.linalg.norm(B)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int64, np.complex128, np.longdouble])
+def test_a_wider_x_is_multiplied_in_float64(whole, dtype):
+    """`whole` has a row that is cut into pieces. Every sum here is exact in float64, and not in float32."""
+    plan, X = plan_for(whole), np.random.default_rng(0).integers(2**30, size=(1220, 3)).astype(dtype)
+    X = X * (1 + 2j) if X.dtype.kind == "c" else X
+    np.testing.assert_array_equal(plan.matvec(X[:, 1]), whole @ X[:, 1], strict=True)
+    np.testing.assert_array_equal(plan.matmat(X), whole @ X, strict=True)
+    plan.update(-whole)
+    np.testing.assert_array_equal(plan.rmatvec(X[:12, 0]), -whole.T @ X[:12, 0], strict=True)
+
+
+def test_an_infinite_imaginary_part_leaves_the_real_one_alone():
+    y = plan_for(sparse.eye_array(2)).matvec(np.array([complex(1, np.inf), 2]))
+    assert y.tolist() == [complex(1, np.inf), 2]
+
+
 def test_a_product_from_the_right_is_refused_with_the_cure(whole, small):
     with pytest.raises(TypeError, match=r"write \(plan.T @ x.T\).T"):
         small(12) @ build(whole)

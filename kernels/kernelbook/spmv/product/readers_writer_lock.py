@@ -34,10 +34,12 @@ class ReadersWriterLock(threading.local):
         could land between two statements and leave another thread's lock held for good.
         """
         held: list[Any] = []
-        releases = map(_RELEASE, held)
-        with self._registry_lock:
-            try:
-                held.extend(filter(_ACQUIRE, list(self._thread_locks)))
-                return write()
-            finally:
-                list(releases)
+        releases = map(_RELEASE, held)  # an iterator, so each lock is released only once
+        try:
+            held.extend(filter(_ACQUIRE, [self._registry_lock]))
+            held.extend(filter(_ACQUIRE, list(self._thread_locks)))
+            result = write()
+            list(releases)  # here too, so that no single exception can skip it
+            return result
+        finally:
+            list(releases)
