@@ -9,7 +9,7 @@ from kernelbook.elementwise.add_n.rows import Rows
 from kernelbook.elementwise.hardshrink.function import hardshrink
 from kernelbook.elementwise.tanh.function import tanh
 from kernelbook.measure.benchmark import benchmark
-from kernelbook.runtime.compile.nvrtc import CompileError
+from kernelbook.runtime.compile.binary import CompileError
 from kernelbook.runtime.emulator import KernelFault
 from kernelbook.runtime.gpu import NoGPUError
 from kernelbook.runtime.launch.dispatch import launch

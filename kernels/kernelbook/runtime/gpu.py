@@ -77,7 +77,8 @@ def context_getter() -> Callable[[], int]:
 
 @contextlib.contextmanager
 def on_device(device: int) -> Iterator[None]:
-    """Makes a GPU's context current, as the driver's calls need, even in a thread that has never used CUDA."""
+    """Makes a GPU's context current, as the driver's calls need, even in a thread that has never used CUDA.
+    """
     import cupy
 
     with cupy.cuda.Device(device):

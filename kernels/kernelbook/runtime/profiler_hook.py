@@ -28,7 +28,8 @@ is_profiling = torch_private.is_profiling
 
 
 def range_maker(name: str, op_type: str, inputs: int, stored: Sequence[Shaped] = ()) -> RangeMaker:
-    """For a library op whose inputs are its own arrays `stored`, and then the call's first `inputs` arrays."""
+    """For a library op whose inputs are its own arrays `stored`, and then the call's first `inputs` arrays.
+    """
     return lambda *arrays: op_range(f"kernelbook.{name}", op_type, (*stored, *arrays[:inputs]), arrays[-1:])
 
 

@@ -12,8 +12,11 @@ from kernelbook.lessons.kit.rungs import Rung, check
 from kernelbook.lessons.kit.targets import verdicts
 from kernelbook.runtime.arrays.dtypes import bfloat16, bits, float16, float32
 from kernelbook.runtime.arrays.transfer import aligned_copy, as_torch, to_device, to_host
+from kernelbook.runtime.compile.toolkit import preload_nvrtc
 from kernelbook.runtime.gpu import available as has_gpu
 from kernelbook.runtime.gpu import card
+
+preload_nvrtc()  # before CuPy first compiles, or it may take another CUDA's NVRTC, which torch has loaded
 
 __all__ = [
     "Rung",

@@ -15,7 +15,7 @@ import numpy as np
 
 from kernelbook.measure.timer import Row, processor
 from kernelbook.runtime import gpu
-from kernelbook.runtime.compile import nvrtc
+from kernelbook.runtime.compile import toolkit
 from kernelbook.runtime.disk_cache import write_atomically
 
 FORMAT = 1
@@ -38,7 +38,7 @@ class Record:
         today = datetime.date.today().isoformat()
         if not on_gpu:
             return cls(processor(), None, versions, today, digest, rows)
-        versions["nvrtc"] = "{}.{}".format(*nvrtc.version())
+        versions["nvrtc"] = "{}.{}".format(*toolkit.nvrtc_version())
         return cls(gpu.card().name, _driver(), versions, today, digest, rows)
 
 

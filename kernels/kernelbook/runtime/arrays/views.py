@@ -65,7 +65,8 @@ class View:
         return self.library.stream(self)
 
     def empty(self, shape: tuple[int, ...] | None = None) -> "View":
-        """A new array of this library, dtype and device: in C order if `shape` is given, else like this one."""
+        """A new array of this library, dtype and device: in C order if `shape` is given, else like this one.
+        """
         return self.library.describe(self.library.empty(self, shape), "the result")
 
     def numpy(self) -> np.ndarray:

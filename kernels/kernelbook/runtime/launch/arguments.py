@@ -10,7 +10,7 @@ import numpy as np
 
 from kernelbook.runtime.arrays.dtypes import bfloat16, bits
 from kernelbook.runtime.arrays.views import View, library_of, view
-from kernelbook.runtime.compile.nvrtc import Parameter
+from kernelbook.runtime.compile.binary import KernelParameter
 
 Dim = tuple[int, int, int]
 Shape = int | Sequence[int]
@@ -61,12 +61,15 @@ def array_views(args: Sequence[Any]) -> dict[int, View]:
 
 
 def in_reach(arrays: Sequence[Any], given: Sequence[View]) -> list[View]:
-    """The arrays that a trace numbers: the caller's `arrays`, and then the arguments that are not among them."""
+    """The arrays that a trace numbers: the caller's `arrays`, and then the arguments that are not among them.
+    """
     named = [view(array, f"arrays[{i}]") for i, array in enumerate(arrays)]
     return named + [each for each in given if all(each.span != other.span for other in named)]
 
 
-def convert(args: Sequence[Any], views: dict[int, View], declared: Sequence[Parameter]) -> tuple[Any, ...]:
+def convert(
+    args: Sequence[Any], views: dict[int, View], declared: Sequence[KernelParameter]
+) -> tuple[Any, ...]:
     """The arguments as values of exactly the declared types."""
     if len(args) != len(declared):
         raise TypeError(f"the kernel takes {len(declared)} arguments, but {len(args)} were given")
@@ -80,7 +83,7 @@ def convert(args: Sequence[Any], views: dict[int, View], declared: Sequence[Para
     return values
 
 
-def word_converter(example: Any, declared: Parameter) -> Callable[[Any], int | None]:
+def word_converter(example: Any, declared: KernelParameter) -> Callable[[Any], int | None]:
     """For the launch cache: a function from a value like `example` to its bytes as a 64-bit word.
 
     That function returns None for a value of another type or out of range, which the full checks then see.
@@ -106,20 +109,22 @@ def word_converter(example: Any, declared: Parameter) -> Callable[[Any], int | N
     return converted
 
 
-def _dtype(declared: Parameter) -> np.dtype:
+def _dtype(declared: KernelParameter) -> np.dtype:
     return bfloat16 if declared.kind == "B" else np.dtype(f"{declared.kind}{declared.size}")
 
 
-def _may_point_to(declared: Parameter, dtype: np.dtype) -> bool:
+def _may_point_to(declared: KernelParameter, dtype: np.dtype) -> bool:
     if declared.kind == "V" or (declared.kind in "iu" and declared.size == 1):
         return True  # void, structs and bytes are the ways to move data of any type
+    if declared.kind == "c" and dtype == np.dtype(f"f{declared.size // 2}"):
+        return True  # real and imaginary parts in turn
     if dtype.itemsize != declared.size or not dtype.isnative:
         return False
     # On either side, an unsigned word is the bits of any type of its size.
     return "u" in (declared.kind, dtype.kind) or dtype == _dtype(declared)
 
 
-def _pointer(array: View, declared: Parameter, position: int) -> int:
+def _pointer(array: View, declared: KernelParameter, position: int) -> int:
     if declared.passing == "v":
         raise TypeError(f"argument {position} is an array, but the kernel takes a value there")
     if not _may_point_to(declared, array.dtype):
@@ -130,7 +135,7 @@ def _pointer(array: View, declared: Parameter, position: int) -> int:
     return array.pointer
 
 
-def _value(arg: Any, declared: Parameter, position: int) -> Any:
+def _value(arg: Any, declared: KernelParameter, position: int) -> Any:
     if declared.passing != "v":
         if arg is None:
             return 0
@@ -146,6 +151,10 @@ def _value(arg: Any, declared: Parameter, position: int) -> Any:
                 raise ValueError(f"argument {position} is {arg}, which does not fit in {limits.dtype}")
             return limits.dtype.type(arg)
         wanted = "an integer"
+    elif declared.kind == "c":
+        if isinstance(arg, numbers.Complex):
+            return np.array(arg, _dtype(declared))
+        wanted = "a complex number"
     else:
         if isinstance(arg, np.generic) and arg.itemsize == declared.size:
             return np.array(arg)

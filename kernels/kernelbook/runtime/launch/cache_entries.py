@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from kernelbook.runtime import gpu, profiler_hook
 from kernelbook.runtime.arrays import operands
 from kernelbook.runtime.arrays.views import CACHE_LINE_BYTES, View, byte_range, contiguous_strides
-from kernelbook.runtime.compile.nvrtc import Parameter
+from kernelbook.runtime.compile.binary import KernelParameter
 from kernelbook.runtime.launch import arguments
 from kernelbook.runtime.launch.guards import guard_for
 from kernelbook.runtime.launch.launch_spec import LaunchSpec, PackedLaunch
@@ -202,7 +202,7 @@ class KernelEntry:
         kernel: Any,
         args: Sequence[Any],
         views: dict[int, View],
-        declared: Sequence[Parameter],
+        declared: Sequence[KernelParameter],
         shared_bytes: int,
     ) -> None:
         guards = {i: guard_for(each, same_layout=False) for i, each in views.items()}

@@ -25,10 +25,18 @@ class Kernel(Program):
     """CUDA C++ that runs on a GPU or, given host arrays, on the CPU emulator.
 
     Args:
-        source: The code, or the `Path` of a `.cu` file. Its headers are read now: quoted ones from beside
-            the file that names them (from the working directory for a string).
-        name: The `__global__` function, or an instance of a template such as `"scale<float>"`.
-        options: Further NVRTC options. Subnormals are kept unless these say otherwise.
+        source: The code, or the `Path` of a `.cu` file, which may be a whole program with host code. It and
+            its headers are read now. A quoted header is looked for beside the file that names it (in the
+            working directory for a string), and then in the folders of `-I`.
+        name: The `__global__` function. It may be static or in a namespace, an instance of a template such as
+            `"scale<float>"`, or one overload such as `"scale(float*, int)"`.
+        options: Further options for the compiler, such as `"-Iinclude"` or `"-DTILE=32"`. Subnormals are kept
+            unless these say otherwise.
+
+    Device code is compiled by NVRTC, with stand-ins for `<stdint.h>`, `<float.h>`, `<limits.h>`, `<math.h>`,
+    `<stdio.h>` and `<assert.h>`. Host code, or any other header of the C or C++ library, sends the source to
+    `nvcc`, which needs `g++`. Compiled code is kept on disk, unless a macro names a header, as in
+    `#include HEADER`.
 
     >>> import numpy as np
     >>> import kernelbook as kb
@@ -135,6 +143,8 @@ class Kernel(Program):
         views = arguments.array_views(args)
         if not views:
             raise TypeError("no argument is an array, and the arrays decide where a kernel runs: pass one")
+        if (device := next(iter(views.values())).device) != HOST:
+            self.load(device)  # first, so that the signature comes from this compilation and needs no other
         return arguments.convert(args, views, self.parameters), views
 
     def _can_cache_launches(self) -> bool:

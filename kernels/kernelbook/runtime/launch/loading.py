@@ -6,7 +6,7 @@ import threading
 from typing import Any
 
 from kernelbook.runtime import gpu
-from kernelbook.runtime.compile.nvrtc import Binary
+from kernelbook.runtime.compile.binary import Binary
 from kernelbook.runtime.launch import dependent_launch
 from kernelbook.runtime.launch.launch_spec import pack_arguments
 
