@@ -36,16 +36,15 @@ class ColumnListsParameters(NamedTuple):
 
 def column_lists(matrix: Matrix, parameters: ColumnListsParameters) -> Layout:
     """A block has whole rows in CSR order, or a piece of a row that is too long. An empty row gets a pad."""
-    xp, size, itemsize = (
-        ragged.module(matrix.starts),
-        parameters.run * parameters.threads,
-        matrix.dtype.itemsize,
-    )
+    xp, itemsize = ragged.module(matrix.starts), matrix.dtype.itemsize
+    run, threads = parameters.run, parameters.threads
+    size = run * threads  # a block's slots
     lengths = xp.maximum(matrix.lengths, 1)
     edges = ragged.offsets(lengths)
     firsts = xp.asarray(_block_starts(ragged.on_host(edges), size))
     blocks, sizes = firsts.size - 1, xp.diff(firsts)
     limits.require_slots(blocks * size, matrix, "lower run or threads")
+    # Each non-zero's position when every block is padded to its full size, and the positions that end a sum.
     padded = ragged.steps(xp.arange(blocks, dtype=np.int32) * size, 1, sizes)
     entry = padded[ragged.steps(edges[:-1], 1, matrix.lengths)]
     ends = xp.zeros(blocks * size, np.int32)
@@ -72,17 +71,16 @@ def column_lists(matrix: Matrix, parameters: ColumnListsParameters) -> Layout:
     places *= np.uint32(itemsize)
     words = places[::2] | places[1::2] << np.uint32(16) | (ends[::2] + 2 * ends[1::2]).view(np.uint32)
     word = xp.arange(words.size, dtype=np.int32)
-    word_slot = in_packs(
-        word // (parameters.run // 2), word % (parameters.run // 2), parameters.run // 2, words.itemsize
-    )
+    word_slot = in_packs(word // (run // 2), word % (run // 2), run // 2, words.itemsize)
 
-    first_sum = ragged.offsets(ends)[:: parameters.run]
-    block_first_sum, listed = first_sum[:: parameters.threads], xp.diff(groups.first_chunk) * WARP + 1
-    usual = _GATHER_MARGIN * groups.base.size * WARP / max(blocks * parameters.threads, 1)
+    # A block's shared memory holds its copy of x, room for one spare batch of gathers, and its sums.
+    first_sum = ragged.offsets(ends)[::run]
+    block_first_sum, listed = first_sum[::threads], xp.diff(groups.first_chunk) * WARP + 1
+    usual = _GATHER_MARGIN * groups.base.size * WARP / max(blocks * threads, 1)
     gathers = min(max(math.ceil(usual), 1), _MOST_GATHERS)
     shared = ragged.largest(listed + xp.diff(block_first_sum)) + gathers * WARP
     room = limits.shared_values(matrix.dtype, matrix.device) - 2 * WARP  # less the header's static arrays
-    fewer = {"threads": max(parameters.threads // (2 * WARP), 1) * WARP}
+    fewer = {"threads": max(threads // (2 * WARP), 1) * WARP}
     if shared > room:
         raise limits.SharedMemoryError.of(shared, room, matrix.dtype, lower="run or threads", smaller=fewer)
     if ragged.largest(listed) * itemsize > _PLACE_BYTES:
@@ -91,7 +89,7 @@ def column_lists(matrix: Matrix, parameters: ColumnListsParameters) -> Layout:
         )
     tops = xp.searchsorted(edges, firsts[:-1], side="right").astype(np.int32) - 1
     is_split = lengths[tops] > size
-    before = first_sum[:-1].reshape(blocks, parameters.threads) - block_first_sum[:-1, None]
+    before = first_sum[:-1].reshape(blocks, threads) - block_first_sum[:-1, None]
     # A warp reads whole batches of groups, so there is a spare batch at the end.
     offsets = ragged.placed(groups.offset, groups.position, (groups.base.size + gathers) * WARP, 0)
     fields: RawFields = {
@@ -103,7 +101,7 @@ def column_lists(matrix: Matrix, parameters: ColumnListsParameters) -> Layout:
         "block_top": Index(tops),
         "block_is_split": Index(is_split.astype(np.int32)),
         "has_splits": Switch(ragged.some(is_split)),
-        "run": Fixed(parameters.run),
+        "run": Fixed(run),
         "gathers": Fixed(gathers),
         "ahead": parameters.ahead,
     }
@@ -113,11 +111,11 @@ def column_lists(matrix: Matrix, parameters: ColumnListsParameters) -> Layout:
         team="block",
         teams=blocks,
         slots=blocks * size,
-        place=lambda: in_packs(entry // parameters.run, entry % parameters.run, parameters.run, itemsize),
+        place=lambda: in_packs(entry // run, entry % run, run, itemsize),
         fields=fields,
         writes=Writes("some" if split.size else "none", split),
         shared_values=shared,
-        most_threads=max(parameters.threads, _LEAST_THREAD_BOUND),
+        most_threads=max(threads, _LEAST_THREAD_BOUND),
         least_blocks=1,
         waits_itself=True,
     )
