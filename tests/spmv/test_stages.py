@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sparse
 
-from kernelbook.spmv import TEMPLATES, as_matrix
+from kernelbook.spmv import TEMPLATES, as_matrix, load
 from kernelbook.spmv.building import Builder
 from kernelbook.spmv.design import Design
 from kernelbook.spmv.matrix.families import generate
@@ -113,3 +113,11 @@ def test_a_design_that_cannot_shrink_enough_is_refused(tall, on_card):
 def test_the_default_grid_follows_the_cards_multiprocessors(matrix, on_card, template, each):
     on_card(multiprocessors=40)
     assert Builder(matrix).plan(Design.of(template)).design.choices[0].parameters["blocks"] == 40 * each
+
+
+def test_a_design_saved_on_a_large_card_loads_on_a_small_one(tall, on_card, tmp_path):
+    Builder(tall).plan(LARGE_DESIGNS[0]).save(tmp_path / "plan.json")
+    on_card(shared_bytes=2**16, l2_bytes=4 * 2**20, multiprocessors=40)
+    plan = load(tmp_path / "plan.json", tall)
+    assert plan.formats[0].shared_bytes <= 2**16
+    Reference(tall).check(plan)

@@ -13,10 +13,10 @@ from kernelbook.spmv import design as designs
 from kernelbook.spmv.design import Design
 from kernelbook.spmv.formats.storage import Format
 from kernelbook.spmv.matrix.csr import Matrix
+from kernelbook.spmv.matrix.device_scope import device_scope, relaxed_capture_mode
 from kernelbook.spmv.matrix.sources import plannable
 from kernelbook.spmv.plan import Plan
 from kernelbook.spmv.plan_state import PlanState
-from kernelbook.spmv.product.device_scope import device_scope, relaxed_capture_mode
 from kernelbook.spmv.product.sparse_operator import SparseOperator
 from kernelbook.spmv.stages import Stages
 from kernelbook.spmv.tuning.heuristics import choose

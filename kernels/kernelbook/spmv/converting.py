@@ -9,7 +9,8 @@ import numpy as np
 
 from kernelbook.runtime.torch.modes import graph_break
 from kernelbook.spmv import ragged
-from kernelbook.spmv.matrix.csr import Matrix, using
+from kernelbook.spmv.matrix.csr import Matrix
+from kernelbook.spmv.matrix.device_scope import device_scope
 from kernelbook.spmv.matrix.limits import MAX_INDEX
 from kernelbook.spmv.matrix.sources import as_matrix
 from kernelbook.spmv.ragged import Array
@@ -75,7 +76,7 @@ def cuts_at_lengths(matrix: Any, lengths: Iterable[int]) -> tuple[int, ...]:
         raise TypeError(f"lengths is {lengths!r}: pass a list of numbers of non-zeros")
     if not isinstance(matrix, Matrix):
         matrix = as_matrix(matrix, np.float64)  # which holds the values of any dtype that `build` converts
-    with using(matrix.device):
+    with device_scope(matrix.device):
         longer = {ragged.total(matrix.lengths > bound) for bound in bounds}
     return tuple(sorted(longer - {0, matrix.shape[0]}))
 

@@ -19,10 +19,10 @@ from kernelbook.spmv import design as designs
 from kernelbook.spmv.design import Design
 from kernelbook.spmv.formats.storage import Format
 from kernelbook.spmv.launching import MatrixLaunch
+from kernelbook.spmv.matrix.device_scope import device_scope
 from kernelbook.spmv.matrix.patterns import Pattern
 from kernelbook.spmv.plan_state import PlanState, state_with_key
 from kernelbook.spmv.product import validation
-from kernelbook.spmv.product.device_scope import device_scope
 from kernelbook.spmv.product.sparse_operator import SparseOperator
 
 

@@ -26,8 +26,8 @@ from kernelbook.runtime.torch.modes import graph_break
 from kernelbook.runtime.torch.torch_private import may_use_launch_cache
 from kernelbook.spmv import ragged
 from kernelbook.spmv.launching import MatrixLaunch
+from kernelbook.spmv.matrix.device_scope import device_scope, wait_for_current_stream
 from kernelbook.spmv.product import validation
-from kernelbook.spmv.product.device_scope import device_scope, wait_for_current_stream
 from kernelbook.spmv.product.readers_writer_lock import ReadersWriterLock
 from kernelbook.spmv.product.sparse_operator import SparseOperator
 from kernelbook.spmv.product.transposing import transposed_matrix

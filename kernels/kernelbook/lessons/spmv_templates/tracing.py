@@ -58,7 +58,7 @@ def trace(A: object, template: str, **parameters: Any) -> Trace:
     accesses = emulator.run(
         launch.kernel,
         *shape,
-        launch.step(x, y).values([x.pointer, y.pointer]),
+        launch.spec(x, y).values([x.pointer, y.pointer]),
         views,
         launch.shared_bytes,
         trace=True,

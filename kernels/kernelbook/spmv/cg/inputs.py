@@ -19,9 +19,9 @@ from kernelbook.runtime.arrays.views import HOST, TORCH, View, library_of, view
 from kernelbook.runtime.launch.loading import cupy_stream
 from kernelbook.runtime.torch.modes import needs_torch_op
 from kernelbook.spmv import ragged
+from kernelbook.spmv.matrix.device_scope import device_scope
 from kernelbook.spmv.matrix.sources import VALUE_TYPES, as_matrix, is_sparse
 from kernelbook.spmv.matrix.values import converted
-from kernelbook.spmv.product.device_scope import device_scope
 from kernelbook.spmv.ragged import Array
 
 _NOT_DIAGONAL = "M has entries off its diagonal: pass a diagonal one, such as 1 / A.diagonal()"

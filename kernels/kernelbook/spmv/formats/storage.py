@@ -1,7 +1,7 @@
 """`Format`: one part of a matrix as its kernel reads it, with values in slots and index arrays compressed."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from kernelbook.spmv.formats.compression import Fixed, Formula, Stored
 from kernelbook.spmv.formats.value_forms import StoredValues
@@ -71,7 +71,3 @@ class Format:
         """The size of the grid, for these values of the parameters `threads` and `lanes`."""
         team = {"thread": 1, "lanes": lanes, "warp": WARP, "block": threads}[self.team]
         return ceil_div(self.teams * team, threads)
-
-
-def places(matrix: Any, layout: Any) -> Array | None:
-    return layout.places(matrix)

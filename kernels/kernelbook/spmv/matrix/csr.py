@@ -1,14 +1,12 @@
 """The matrix that every stage starts from: checked, canonical CSR in NumPy or CuPy arrays."""
 
-import contextlib
 import functools
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import scipy.sparse
 
-from kernelbook.runtime import gpu
 from kernelbook.runtime.arrays.dtypes import bits
 from kernelbook.runtime.arrays.views import HOST, view
 from kernelbook.spmv import ragged
@@ -128,11 +126,6 @@ def bytes_moved(stored: StoredMatrix) -> int:
     Clearing y, atomic adds and repeated reads of x are left out.
     """
     return stored.nbytes + sum(stored.shape) * stored.dtype.itemsize
-
-
-def using(device: int) -> Any:
-    """`gpu.on_device`, but for `HOST` a context that does nothing."""
-    return contextlib.nullcontext() if device == HOST else gpu.on_device(device)
 
 
 def _digest(array: Array) -> int:

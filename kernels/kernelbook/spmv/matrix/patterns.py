@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from kernelbook.spmv.matrix.csr import Matrix, using
+from kernelbook.spmv.matrix.csr import Matrix
+from kernelbook.spmv.matrix.device_scope import device_scope
 
 
 class Pattern(NamedTuple):
@@ -13,7 +14,7 @@ class Pattern(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Matrix) -> "Pattern":
-        with using(matrix.device):
+        with device_scope(matrix.device):
             return cls(matrix.pattern, matrix.nonzeros)
 
     def require(self, matrix: Matrix, made: str) -> None:

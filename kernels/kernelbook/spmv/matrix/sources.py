@@ -16,7 +16,8 @@ from kernelbook.runtime.arrays.views import HOST, view
 from kernelbook.runtime.torch.modes import graph_break
 from kernelbook.spmv import ragged
 from kernelbook.spmv.matrix import limits, market, npz
-from kernelbook.spmv.matrix.csr import Matrix, using
+from kernelbook.spmv.matrix.csr import Matrix
+from kernelbook.spmv.matrix.device_scope import device_scope
 from kernelbook.spmv.matrix.values import converted, summed
 from kernelbook.spmv.ragged import Array
 
@@ -72,7 +73,7 @@ def _to_matrix(A: Any, dtype: Any, host: bool, admit: limits.SizeCheck) -> Matri
         if host and A.device != HOST:
             A = Matrix(A.shape, *map(ragged.on_host, (A.starts, A.columns, A.values)))
         dtype = _stored_type(A.dtype, dtype)
-        with using(A.device):
+        with device_scope(A.device):
             values = A.values if dtype == A.dtype else converted(A.values, dtype)
         # Never A itself: it caches its distinct values, and its array of values may have been written since.
         return Matrix(A.shape, A.starts, A.columns, values)
@@ -89,7 +90,7 @@ def _to_matrix(A: Any, dtype: Any, host: bool, admit: limits.SizeCheck) -> Matri
     dtype = _stored_type(entries.values.dtype, dtype)
     if not host and entries.values.dtype.itemsize > 8:  # a GPU has no long double
         return as_matrix(as_matrix(A, dtype, host=True).to_scipy())
-    with using(view(entries.major).device):
+    with device_scope(view(entries.major).device):
         placed = map(ragged.on_host if host else _on_gpu, entries[1:])
         return _canonical(shape, SparseArrays(entries.form, *placed), dtype)
 
@@ -188,7 +189,7 @@ def _as_coo(A: Any) -> Any:
         return A.to_sparse_coo()
     if _is_cupy(A) and A.format == "dia":  # CuPy would drop its subnormals along with its zeros
         A = A.get()
-    with using(view(A.data).device if _is_cupy(A) else HOST):
+    with device_scope(view(A.data).device if _is_cupy(A) else HOST):
         return A.tocoo()
 
 
@@ -234,6 +235,3 @@ def _canonical(shape: tuple[int, int], entries: SparseArrays, dtype: np.dtype) -
 
 def _starts(rows: Array, height: int) -> Array:
     return ragged.offsets(ragged.tally(rows, height))
-
-
-Stored, stored = SparseArrays, sparse_arrays

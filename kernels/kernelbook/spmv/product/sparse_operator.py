@@ -13,7 +13,7 @@ from kernelbook.spmv import launching
 from kernelbook.spmv.design import Design
 from kernelbook.spmv.formats.storage import Format
 from kernelbook.spmv.matrix.csr import Matrix
-from kernelbook.spmv.product.device_scope import device_scope, wait_for_current_stream
+from kernelbook.spmv.matrix.device_scope import device_scope, wait_for_current_stream
 from kernelbook.spmv.product.spmm import SpMM
 
 

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kernelbook.measure.timer import Row
-from kernelbook.spmv import counts
-from kernelbook.spmv.matrix.csr import Matrix
+from kernelbook.spmv.matrix.csr import Matrix, bytes_moved
 from kernelbook.spmv.plan import Plan
 from kernelbook.spmv.race.benchmark import entrant, geometric_mean, race, with_best_rival
 from kernelbook.spmv.tuning.tuner import tune
@@ -23,7 +22,7 @@ def timed_tune(matrix: Matrix, **options: Any) -> tuple[Plan, Row]:
     return plan, {
         "tuning_s": time.perf_counter() - start,
         "idea": plan.trials.idea[plan.trials.time_us.idxmin()],
-        "moved_bytes": counts.traffic(plan),
+        "moved_bytes": bytes_moved(plan),
         "trials": plan.trials.to_csv(index=False, float_format="%.6g").encode(),
     }
 

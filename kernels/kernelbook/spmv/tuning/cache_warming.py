@@ -20,7 +20,8 @@ from kernelbook.runtime import disk_cache, gpu
 from kernelbook.runtime.compile import nvrtc
 from kernelbook.spmv.building import Builder
 from kernelbook.spmv.design import Design
-from kernelbook.spmv.matrix.csr import Matrix, using
+from kernelbook.spmv.matrix.csr import Matrix
+from kernelbook.spmv.matrix.device_scope import device_scope
 from kernelbook.spmv.matrix.families import generate
 from kernelbook.spmv.matrix.sources import VALUE_TYPES, as_matrix
 from kernelbook.spmv.reference import Reference
@@ -156,5 +157,5 @@ def _share_out(calls: list[Call], device: int) -> bytes:
 
 
 def _run(cupy: Any, call: Call, device: int) -> None:
-    with using(device):
+    with device_scope(device):
         call.run(cupy)

@@ -10,7 +10,7 @@ from typing import Any
 from kernelbook.runtime import gpu
 from kernelbook.runtime.arrays.views import HOST
 from kernelbook.runtime.torch.modes import graph_break
-from kernelbook.spmv.matrix.csr import using
+from kernelbook.spmv.matrix.device_scope import device_scope
 from kernelbook.spmv.matrix.sources import as_matrix, value_type
 from kernelbook.spmv.plan import Plan
 from kernelbook.spmv.templates import template_named
@@ -99,7 +99,7 @@ def tune(
         report=report,
         started=started,
     )
-    with using(matrix.device):
+    with device_scope(matrix.device):
         ideas_for = functools.partial(candidates.ideas, templates=names, deterministic=deterministic)
         whole = search.Search(matrix, ideas_for(matrix), options, search.Clock())
         return whole.run(functools.partial(band_search.explore, ideas_for=ideas_for, first=refining.explore))

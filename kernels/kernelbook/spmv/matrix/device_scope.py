@@ -1,4 +1,4 @@
-"""Contexts for a plan's calls that allocate GPU memory or wait for it, from any thread.
+"""Contexts for work on a matrix or a plan that allocates GPU memory or waits for it, from any thread.
 
 By default, CUDA invalidates a graph capture in one thread when another calls `cudaMalloc` or synchronises a
 stream. A thread that is in the relaxed capture mode may do both.
