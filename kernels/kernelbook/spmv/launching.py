@@ -46,8 +46,6 @@ class MatrixLaunch(NamedTuple):
         kernel = self.kernel_for(x_stride != x.dtype.itemsize and x.size > 1)
         return LaunchSpec(kernel, self.blocks, self.threads, arguments._asdict(), self.shared_bytes)
 
-    step = spec
-
 
 def launches(design: Design, formats: Sequence[Format]) -> Iterator[MatrixLaunch]:
     """The launches of one product, in order."""

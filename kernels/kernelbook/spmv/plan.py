@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from kernelbook.runtime.arrays.dtypes import float32, float64
-from kernelbook.runtime.arrays.views import CUPY, NUMPY, library_of, view
+from kernelbook.runtime.arrays.views import CUPY, NUMPY, view
 from kernelbook.runtime.torch.modes import graph_break, needs_torch_op
 from kernelbook.runtime.torch.torch_private import may_use_launch_cache
 from kernelbook.spmv import codegen, ragged
@@ -144,8 +144,9 @@ class Plan(_PlanFields):
 
     @graph_break
     def _promoted_product(self, x: Any) -> Any:
-        if library_of(type(x)) not in (NUMPY, CUPY):  # type: ignore[arg-type]
-            widens = (view(x).dtype, self.dtype) == (float64, float32)
+        given = view(x)
+        if given.library is not NUMPY and given.library is not CUPY:
+            widens = (given.dtype, self.dtype) == (float64, float32)
             return self._state.multiply_in_float64(self._transposed, x) if widens else self(x)
         if x.dtype == self.dtype:
             return self(x)

@@ -28,7 +28,7 @@ CUPY, LIBRARY = "CuPy's cg", "kb.spmv.cg"
 #: A contender's name is its solver's and then its product's.
 THEIRS, OURS = ", cuSPARSE", ", plan"
 RTOL, TUNING_SECONDS, ROUNDS = 1e-6, 1.5, 5
-#: That the library's two passes read and write, on average.
+#: The vectors that the library's two passes read or write in an average iteration.
 VECTORS_MOVED = 9
 
 Rung = Callable[[Any, Any, float], Any]
@@ -42,7 +42,7 @@ def _solving(rungs: Mapping[str, Rung]) -> Iterator[Row]:
 
 
 def _raced(A: Any, b: np.ndarray, rungs: Mapping[str, Rung]) -> Iterator[Row]:
-    """Wall time of whole solves, with their allocations and captures, until the card has finished."""
+    """Wall time of whole solves, with their allocations and graphs, until the card has finished."""
     from cupyx.scipy import sparse
     from cupyx.scipy.sparse import linalg
 
@@ -57,8 +57,8 @@ def _raced(A: Any, b: np.ndarray, rungs: Mapping[str, Rung]) -> Iterator[Row]:
 
     matrix, on_card = as_matrix(A), to_device(b)
     plan, prepared = tune(matrix, TUNING_SECONDS, progress=False), rival.prepare(matrix)
-    heats = time_python({name: bound(by_library, each) for name, each in prepared.items()}, 1, 2, wait=True)
-    fastest = min(heats, key=lambda name: heats[name].median_us)
+    trials = time_python({name: bound(by_library, each) for name, each in prepared.items()}, 1, 2, wait=True)
+    fastest = min(trials, key=lambda name: trials[name].median_us)
 
     solves = {
         CUPY: bound(by_cupy, sparse.csr_matrix(A)),
@@ -92,7 +92,7 @@ def _iterations(solve: Callable[..., Any]) -> int:
 
 
 def _subject() -> Iterator[Any]:
-    """The candidates for a small grid stand for those of the large ones."""
+    """The code that the record depends on. The tuner's kernels for a small grid stand for the rest."""
     yield from (COPY, SIDES, RTOL, TUNING_SECONDS)
     yield from (iteration.kernel(name, dtypes.float64) for name in iteration.KERNELS)
     yield iteration.THREADS, iteration.SUMMING_THREADS, iteration.SUMMING_BLOCKS_AN_SM

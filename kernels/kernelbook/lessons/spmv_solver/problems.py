@@ -1,4 +1,4 @@
-"""Systems to solve."""
+"""The heat-flow systems that the chapter on conjugate gradients solves, and the check of a solution."""
 
 import math
 from typing import Any

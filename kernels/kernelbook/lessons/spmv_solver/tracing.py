@@ -1,4 +1,4 @@
-"""The passes that one iteration makes over its vectors, found by watching it run."""
+"""Which vectors each kernel of one solver iteration reads and writes, found by watching it run."""
 
 import inspect
 from collections.abc import Callable
@@ -16,6 +16,8 @@ Method = Callable[..., tuple[Callable[[], None], Any, Any]]
 
 
 class Pass(NamedTuple):
+    """One kernel, and the whole vectors that it moves."""
+
     name: str
     reads: list[str]
     writes: list[str]
@@ -26,13 +28,14 @@ def _product(p: Any, out: Any) -> None:
 
 
 def _namer(step: Callable[[], None]) -> Callable[[Any], str]:
+    """A function from an array to the name that `step` has for it."""
     held = inspect.getclosurevars(step).nonlocals
     names = {held[name].ctypes.data: name for name in VECTORS}
     return lambda array: names.get(array.ctypes.data, TEMPORARY)
 
 
-def of_operators(made: Method) -> list[Pass]:
-    """For an iteration that is written with arrays' operators, each of which is a kernel in CuPy."""
+def of_operators(method: Method) -> list[Pass]:
+    """The passes of an iteration that is written with array operators, each of which is a kernel in CuPy."""
     seen: list[tuple[str, Any, Any]] = []
 
     class Watched(np.ndarray):
@@ -43,7 +46,7 @@ def of_operators(made: Method) -> list[Pass]:
             seen.append(("sum" if method == "reduce" else _SIGNS.get(ufunc.__name__, "f"), inputs, [result]))
             return result.view(Watched)
 
-    step = made(_product, np.ones(_SIZE).view(Watched), 0.0)[0]
+    step = method(_product, np.ones(_SIZE).view(Watched), 0.0)[0]
     seen.clear()
     step()
     name = _namer(step)
@@ -55,12 +58,12 @@ def of_operators(made: Method) -> list[Pass]:
 
 
 def of_kernels(method: Method) -> list[Pass]:
-    """For one that calls `kb.launch`, from the emulator's list of accesses."""
+    """The passes of an iteration that calls `kb.launch`, from the emulator's list of memory accesses."""
     step = method(_product, np.ones(_SIZE), 0.0)[0]
     name, passes = _namer(step), []
     for kernel, grid, block, args, _ in launches(step):
         trace = kernel.trace(grid, block, args)
-        arrays = [each for each in args if isinstance(each, np.ndarray)]
+        arrays = [each for each in args or () if isinstance(each, np.ndarray)]
         reads, writes = (
             sorted({name(arrays[i]) for i in trace["array"][trace["write"] == write]} - {TEMPORARY})
             for write in (0, 1)
@@ -70,4 +73,5 @@ def of_kernels(method: Method) -> list[Pass]:
 
 
 def moved(passes: list[Pass]) -> int:
+    """The number of vectors read or written."""
     return sum(len(each.reads) + len(each.writes) for each in passes)

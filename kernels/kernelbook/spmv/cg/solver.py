@@ -101,6 +101,7 @@ def cg(
                 with callers:
                     callback(x)
 
+        iterate: Callable[[], None]
         if plan.device == HOST or callback is not None:
             iterate = functools.partial(loops.one_by_one, iteration, after_each=call_back)
         else:

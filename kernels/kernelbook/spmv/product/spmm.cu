@@ -1,8 +1,8 @@
-// Y = alpha A X + beta Y for several columns, straight from CSR. Each non-zero is read once, and meets a whole
+// SpMM: Y = alpha A X + beta Y for a dense X, with A in CSR. Each non-zero is read once, and multiplies a whole
 // row of X. Nothing is added atomically, so every run gives the same bits.
 
 constexpr int THREADS = 256;
-constexpr int BATCH = 2, LEAST_BLOCKS = 8;  // a lane's entries in flight, and an SM's blocks
+constexpr int BATCH = 2, LEAST_BLOCKS = 8;  // the entries that a lane loads at once; the blocks that must fit on an SM
 
 // Neighbouring columns that arrive in one load.
 template <class Value> struct alignas(16) Pack {
@@ -10,7 +10,7 @@ template <class Value> struct alignas(16) Pack {
   Value at[N];
 };
 
-// Strides are in bytes. If it is `packed`, each row is a whole number of aligned packs.
+// A dense matrix, with strides in bytes. If it is `packed`, each row is a whole number of aligned packs.
 struct Dense {
   char* first;
   long long row_stride, column_stride, packed;
@@ -19,20 +19,22 @@ struct Dense {
   }
 };
 
-// A row that is longer than `longest` is left to its pieces.
+// The matrix in CSR. A row with more than `longest` entries is skipped here, and is listed in `Pieces`.
 template <class Value> struct Rows {
   const int *starts, *columns;
   const Value* values;
   long long count, longest;
 };
 
-// A piece's sum goes to row `target` of Y or, if that is negative, to row ~target of the partial sums.
+// The pieces of long rows, each a range of CSR's entries. A piece's sum goes to row `target` of Y or, if that is
+// negative, to row ~target of the partial sums.
 struct Pieces {
   const int *starts, *ends, *targets;
   long long count;
 };
 
-// X in any layout becomes packed. A warp takes two packs of 16 rows, so in either order it uses whole sectors.
+// Copies X, in any layout, to a packed array. A warp copies two packs from each of 16 rows, so it reads whole
+// 32-byte sectors whether X is in C or in Fortran order.
 template <class Value> __global__ void pack(Dense from, Dense to, int height, int width) {
   constexpr int N = Pack<Value>::N;
   const unsigned warp = blockIdx.x * (THREADS / 32) + threadIdx.x / 32, lane = threadIdx.x % 32;
@@ -73,6 +75,7 @@ __device__ Pack<Value> pack_sum(const Rows<Value>& a, const char* x, int row_str
   return sum;
 }
 
+// Writes alpha sum + beta Y to one pack of Y. With a beta of 0, Y is not read.
 template <class Value>
 __device__ void put(const Dense& y, int row, int column, int width, Pack<Value> sum, Value alpha, Value beta) {
   const auto scaled = [&](Value sum, const Value& old) { return beta == 0 ? alpha * sum : fma(alpha, sum, beta * old); };
@@ -89,8 +92,8 @@ __device__ void put(const Dense& y, int row, int column, int width, Pack<Value> 
   }
 }
 
-// A row's team is 2^across lanes side by side in X's columns, times 2^along that share out its entries.
-// The first blocks give each piece a whole warp. X is packed.
+// Each row gets 2^(across + along) lanes: 2^across take different packs of X's columns, and 2^along take different
+// entries of the row. The grid's first blocks work on the pieces instead, with a warp for each. X must be packed.
 template <class Value>
 __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS)
     multiply_columns(Rows<Value> a, Pieces pieces, Dense x, Dense y, Dense partial,

@@ -1,1 +1,1 @@
-"""`Plan.update`: writing a matrix's new values into the formats that a plan already has."""
+"""`Plan.update`: writing a matrix's new values into the arrays that a plan already has."""

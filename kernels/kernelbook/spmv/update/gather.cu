@@ -1,8 +1,10 @@
-// The passes of an update. Each thread has several loads in flight, and any that finds a fault sets a flag.
+// The kernels of `Plan.update`: two checks on a new matrix, and the gather that moves its values into a plan.
+// A check that fails sets a flag in GPU memory, and the gather writes nothing while that flag is set.
 
 constexpr int THREADS = 256, EACH = 4;
 
-// Calls `use(i, load(i))` for this thread's share of `count` elements. Every load comes before the first use.
+// Calls `use(i, load(i))` for this thread's share of `count` elements. All the loads come first, so that
+// several are in flight at once.
 template <class Load, class Use> __device__ void each(long long count, Load load, Use use) {
   const long long first = (long long)blockIdx.x * (EACH * THREADS) + threadIdx.x;
   decltype(load(0)) loaded[EACH];
@@ -17,12 +19,13 @@ template <class Value> __device__ bool is_finite(Value value) { return value - v
 __device__ inline int bits(float value) { return __float_as_int(value); }
 __device__ inline long long bits(double value) { return __double_as_longlong(value); }
 
+// Sets the flag if two arrays of indices differ.
 template <class Index> __global__ void compare(long long count, int* differ, const Index* theirs, const int* ours) {
   each(count, [&](long long i) { return theirs[i] != ours[i]; }, [&](long long, bool fault) { if (fault) *differ = 1; });
 }
 
-// to[i] = from[sources[i]], where a negative source gives 0. No sources leave the order as it is.
-// After a fault it writes nothing, so it can be queued behind the checks with no wait for their answer.
+// The gather: to[i] = from[sources[i]], where a negative source gives 0. If `sources` is null, to[i] = from[i].
+// It sets the flag if a value overflows or becomes 0 in a narrower type.
 template <class From, class To>
 __global__ void take(long long count, int* fault, const From* from, const int* sources, To* to) {
   const bool stopped = *fault;
@@ -37,7 +40,7 @@ __global__ void take(long long count, int* fault, const From* from, const int* s
   });
 }
 
-// Whether each value has the bits of its twin and, if that is asked, is finite.
+// Sets the flag unless each values[i] has the same bits as values[twins[i]] and, if `finite` is set, is finite.
 template <class Value>
 __global__ void agree(long long count, int* differ, const Value* values, const int* twins, long long finite) {
   const auto load = [&](long long i) {
