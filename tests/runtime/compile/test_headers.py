@@ -144,6 +144,12 @@ def test_links_lead_where_they_do_for_a_compiler():
     assert "4242;" in kb.Kernel(start + BODY, "k").ptx
 
 
+def test_a_header_may_wrap_the_next_of_its_name():
+    Path("first").mkdir()
+    Path("first/outer.h").write_text("#include_next <outer.h>")
+    assert "4242;" in kb.Kernel("#include <outer.h>" + BODY, "k", ["-Ifirst", "-Isub"]).ptx
+
+
 def test_a_string_may_include_a_file_of_its_own_name():
     Path("kernel.cu").write_text('#include "value.h"' + BODY)
     assert "4242;" in kb.Kernel('#include "kernel.cu"', "k").ptx

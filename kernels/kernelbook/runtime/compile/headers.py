@@ -68,7 +68,8 @@ class Snapshot:
         self._places: dict[Path, Path] = {}
         self._folders = {self.main.parent}  # those that the copy needs, with any that a `..` passes through
         self._by_real_path: dict[Path, Path] = {}
-        self._on_disk = {self.main: self.main}  # a path with `..` after a linked folder differs from its key
+        #: The folders on the disk where a file's neighbours are. A link also sees those of its target.
+        self._beside: dict[Path, tuple[Path, ...]] = {}
         self.includes_by_macro = False
         #: The names that are included and are no file of the user's, such as `cuda_fp16.h`.
         self.system_headers: set[str] = set()
@@ -140,37 +141,41 @@ class Snapshot:
             yield Copy(root.parent, root, includes, [*map(redirected, self.options), *folders])
 
     def _collect(self) -> None:
-        """Follow the includes of each file in turn. `texts` grows meanwhile."""
-        read: set[Path] = set()
+        """Follow the includes of each file in turn. `_places` grows meanwhile."""
+        followed: set[Path] = set()
+        in_brackets: set[str] = set()  # such a name means the same in every file, so one look is enough
         names_in_macros = [f'"{name}"' for option in self.options for name in _FILE_NAME.findall(option)]
         includers_by_macro: list[Path] = []
-        while unread := [path for path in self.texts if path not in read]:
-            for path in unread:
-                includes = _includes_of(self.texts[path])
+        while new := [place for place in self._places if place not in followed]:
+            followed.update(new)
+            for place in new:
+                includes = _includes_of(self.texts[self._places[place]])
                 for name in includes.names:
-                    if not self._look_up(name, path):
+                    if name not in in_brackets and not self._look_up(name, place):
                         self.system_headers.add(name[1:-1])
+                in_brackets.update(name for name in includes.names if name[0] == "<")
                 names_in_macros += includes.names_in_macros
-                includers_by_macro += [path] * includes.by_macro
-            read.update(unread)
-            for path in includers_by_macro:
+                includers_by_macro += [place] * includes.by_macro
+            for place in includers_by_macro:
                 for name in dict.fromkeys(names_in_macros):
-                    self._look_up(name, path)
+                    self._look_up(name, place)
         if includers_by_macro:
             self.includes_by_macro = True
             self._folders.update(self._search_path)
 
     def _look_up(self, name: str, includer: Path) -> Path | None:
         """Find a header on the disk as the compiler would, add it, and return its key in `texts`."""
-        relative = Path(name[1:-1])
+        relative = name[1:-1]
         folders = [(folder, folder) for folder in self._folders_for(name, includer.parent)]
-        if name[0] == '"' and name[1] != "/":  # a symbolic link also sees the headers beside its target
-            file = self._on_disk.get(includer, includer)
-            folders[:1] = [(includer.parent, each.parent) for each in (file, Path(os.path.realpath(file)))]
+        if name[0] == '"' and name[1] != "/" and includer in self._beside:
+            folders[:1] = [(includer.parent, folder) for folder in self._beside[includer]]
         for in_copy, on_disk in folders:
-            if os.path.isfile(on_disk / relative):  # noqa: PTH113, as Path.is_file raises for a long name
-                self._folders.update(_normal(in_copy / part) for part in relative.parents)
-                return self._add(_normal(in_copy / relative), on_disk / relative)
+            if os.path.isfile(file := on_disk / relative):  # noqa: PTH113, as Path.is_file raises for a long name
+                place = _normal(in_copy / relative)
+                self._folders.update((in_copy, place.parent))
+                if ".." in relative:
+                    self._folders.update(_normal(in_copy / part) for part in Path(relative).parents)
+                return self._places.get(place) or self._add(place, file)
         return None
 
     def _folders_for(self, name: str, beside: Path) -> list[Path]:
@@ -180,12 +185,12 @@ class Snapshot:
         return [beside, *self._search_path, PACKAGE] if name[0] == '"' else self._search_path
 
     def _add(self, place: Path, file: Path) -> Path:
-        if place not in self._places:
-            path = self._places[place] = self._by_real_path.setdefault(Path(os.path.realpath(file)), place)
-            if path not in self.texts:
-                self.texts[path] = file.read_text("utf-8-sig", errors="replace")
-                self._on_disk[path] = file
-        return self._places[place]
+        real = file.resolve()
+        path = self._places[place] = self._by_real_path.setdefault(real, place)
+        self._beside[place] = tuple(dict.fromkeys((file.parent, real.parent)))
+        if path not in self.texts:
+            self.texts[path] = file.read_text("utf-8-sig", errors="replace")
+        return path
 
     @functools.cached_property
     def _used_search_path(self) -> list[Path]:
@@ -217,20 +222,20 @@ def _split_options(options: Sequence[str]) -> tuple[tuple[str, ...], list[str], 
     return tuple(others), folders, headers
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=8192)  # torch's headers are 5,000 files
 def _includes_of(text: str) -> _Includes:
     names, by_macro, names_in_macros = [], False, []
     for directive, operand in _DIRECTIVE.findall(text.replace("\\\n", "")):
-        if directive in ("include", "include_next") and (name := _HEADER_NAME.match(operand)):
+        if directive == "include" and (name := _HEADER_NAME.match(operand)):
             names.append(name[0])
-        elif directive in ("include", "include_next"):
+        elif directive in ("include", "include_next"):  # only the compiler knows which file these mean
             by_macro = True
         elif directive in ("if", "elif"):  # it may ask `__has_include`, perhaps through a macro
             names += _HEADER_NAME.findall(operand)
             by_macro |= bool(_HAS_INCLUDE_OF_MACRO.search(operand))
         elif directive == "define" and "__has_include" in operand:
             names += _HEADER_NAME.findall(operand)
-        if directive in ("include", "define", "if", "elif"):
+        if directive in ("define", "if", "elif") or (directive == "include" and operand[:1] not in '"<'):
             names_in_macros += (f'"{name}"' for name in _FILE_NAME.findall(operand))
     return _Includes(tuple(names), by_macro, tuple(names_in_macros))
 
