@@ -1,15 +1,17 @@
-"""`kernelbook profile FILE [AFTER]`."""
+"""`kernelbook profile FILE [AFTER]`: print the summary of one profile, or what changed between two."""
 
+import contextlib
 import sys
 import warnings
+from collections.abc import Iterator
 
 import pandas as pd
 
 from kernelbook.cli.csv_output import as_csv
-from kernelbook.profiling.readers.reading import read
+from kernelbook.profiling.reading import read
 from kernelbook.profiling.summary.comparison import compare
-from kernelbook.profiling.summary.summarising import readable, summarise
-from kernelbook.profiling.summary.tables import as_text
+from kernelbook.profiling.summary.formatting import as_text, readable
+from kernelbook.profiling.summary.summarising import summarise
 from kernelbook.runtime.text import printable
 
 
@@ -25,7 +27,9 @@ def run(
     if after is not None:
         if table or roof_gb_per_s is not None or roof_tflops is not None:
             raise ValueError("--table and the roofs are for one profile: leave them out of a comparison")
-        rows = compare(_tasks(file), _tasks(after))
+        sides = _tasks(file), _tasks(after)
+        with _warnings_to_stderr(f"{file} and {after}"):
+            rows = compare(*sides)
     else:
         summary = summarise(_tasks(file), roof_gb_per_s=roof_gb_per_s, roof_tflops=roof_tflops)
         if not (csv or table):
@@ -36,10 +40,21 @@ def run(
 
 
 def _tasks(path: str) -> pd.DataFrame:
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as remarks:
+    with _warnings_to_stderr(path):
         tasks = read(path)
-    for remark in remarks:
-        print(printable(f"{path}: {remark.message}"), file=sys.stderr)
+        # A table or a CSV has no room for the summary's own line about this.
+        if untimed := tasks.duration_us.isna().sum():
+            message = f"no duration for {untimed:,} of {len(tasks):,} tasks: their ops' times are incomplete"
+            warnings.warn(message, stacklevel=1)
     if tasks.empty:
         raise ValueError(f"{path} holds no tasks: check that the work ran while the profiler was recording")
     return tasks
+
+
+@contextlib.contextmanager
+def _warnings_to_stderr(about: str) -> Iterator[None]:
+    """Print each warning as one plain line, without Python's source location."""
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        yield
+    for warning in caught:
+        print(printable(f"{about}: {warning.message}"), file=sys.stderr)

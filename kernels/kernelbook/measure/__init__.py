@@ -1,1 +1,1 @@
-"""The timer, the roof, and `kb.benchmark`."""
+"""Measuring speed: the timer, the copy kernel that bandwidth is compared with, and `kb.benchmark`."""

@@ -1,4 +1,4 @@
-"""`kb.benchmark`: the book's timer, for any callables."""
+"""`kb.benchmark`: time a user's own functions side by side, and print the result as a Markdown table."""
 
 import contextlib
 import contextvars
@@ -17,9 +17,9 @@ from kernelbook.runtime import emulator, gpu
 from kernelbook.runtime.arrays.dtypes import float32
 from kernelbook.runtime.text import code_span, markdown_table
 
-_LOOP_US = 5000  # a sample of Python's time
-_SHORTEST_KERNEL_US = 0.4  # no card starts them faster
-_UNEXPLAINED_US = 100  # what synchronising may add to a single call
+_LOOP_US = 5000  # how long one sample of Python's time should take
+_SHORTEST_KERNEL_US = 0.4  # no card runs a kernel in less, so a quicker call launched none
+_SYNCHRONIZE_US = 100  # what synchronising may add to a single call
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ def _on_gpu(calls: Mapping[str, Call], nbytes: int | None) -> dict[str, Entry]:
     python, finished = _python_times(calls)
     if timer.card_is_shared():
         return {name: Entry(python[name], note=timer.SHARED) for name in calls}
-    evicting, idle = timer.Evicting(), timer.Batch("nothing", [lambda: None])
+    cold, idle = timer.ColdSamplers(), timer.Batch("nothing", [lambda: None])
     events_us = min(idle() for _ in range(3)) * idle.count
     samplers: dict[Any, Callable[[], float]] = {}
     notes = {}
@@ -148,31 +148,39 @@ def _on_gpu(calls: Mapping[str, Call], nbytes: int | None) -> dict[str, Entry]:
             if min(warm() for _ in range(3)) < events_us / warm.count + _SHORTEST_KERNEL_US:
                 notes[name] = "queues nothing on the current stream"
             else:
-                samplers |= {(name, "warm"): warm, (name, "cold"): evicting.sampler(name, call)}
-        except timer.WaitsError:
+                samplers |= {(name, "warm"): warm, (name, "cold"): cold.sampler(name, call)}
+        except timer.SynchronizingCallError:
             notes[name] = "waits for the GPU, so Python's time includes the GPU's"
     if nbytes:
-        samplers[roof.ROOF] = _roof_sampler(evicting, nbytes)
+        samplers[roof.ROOF] = _roof_sampler(cold, nbytes)
     times = timer.interleave(samplers)
     return {
         name: Entry(python[name], note=notes[name])
         if name in notes
-        else _judged(
-            python[name], times[name, "cold"], times[name, "warm"], finished[name], times.get(roof.ROOF)
+        else _checked_entry(
+            python=python[name],
+            cold=times[name, "cold"],
+            warm=times[name, "warm"],
+            finished=finished[name],
+            copy=times.get(roof.ROOF),
         )
         for name in calls
     }
 
 
-def _roof_sampler(evicting: timer.Evicting, nbytes: int) -> Callable[[], float]:
+def _roof_sampler(cold: timer.ColdSamplers, nbytes: int) -> Callable[[], float]:
+    """Times a copy that moves `nbytes`. If the card has no room for that, a smaller copy is scaled up."""
     wanted = max(nbytes // 8, 4)
     count = fitting(wanted, 64)  # the caller's arrays are on the card too
-    sample = evicting.sampler(roof.ROOF, roof.copy(*random_pair(float32, count)))
+    sample = cold.sampler(roof.ROOF, roof.copy(*random_pair(float32, count)))
     return lambda: sample() * wanted / count
 
 
-def _judged(python: Timing, cold: Timing, warm: Timing, finished: Timing, copy: Timing | None) -> Entry:
-    if finished.low_us > 2 * (python.high_us + max(cold.high_us, warm.high_us)) + _UNEXPLAINED_US:
+def _checked_entry(
+    *, python: Timing, cold: Timing, warm: Timing, finished: Timing, copy: Timing | None
+) -> Entry:
+    """The entry, with a note if its times do not add up. `finished` is wall time until the GPU is idle."""
+    if finished.low_us > 2 * (python.high_us + max(cold.high_us, warm.high_us)) + _SYNCHRONIZE_US:
         return Entry(
             python, note=f"takes {finished.low_us:,.0f} µs to finish, so it works on another stream too"
         )
@@ -182,7 +190,7 @@ def _judged(python: Timing, cold: Timing, warm: Timing, finished: Timing, copy: 
 
 
 def _callers_stream() -> Any:
-    """The timer works on CuPy's current stream, so torch's becomes that where the caller has set one."""
+    """A context in which CuPy's current stream, which the timer uses, is the one the caller set in torch."""
     import cupy
 
     torch = sys.modules.get("torch")

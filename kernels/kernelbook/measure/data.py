@@ -10,7 +10,7 @@ from kernelbook.runtime.arrays.dtypes import bits
 from kernelbook.runtime.arrays.transfer import to_device
 
 _BLOCK = 2**22 + 15  # a prime, so that no power-of-two stride sees the block repeat
-_MEMORY_SHARE = 0.6
+_MEMORY_SHARE = 0.6  # of the card's memory; the rest is for temporaries and other libraries' pools
 
 
 def random_on_gpu(dtype: np.dtype, count: int, seed: int = 0) -> Any:
@@ -35,7 +35,7 @@ def random_pair(dtype: np.dtype, count: int, offset: int = 0) -> tuple[Any, Any]
 
 
 def fitting(count: int, bytes_per_element: int) -> int:
-    """`count`, halved until the arrays of an experiment fit on this card."""
+    """`count`, halved until that many elements fit in the share of GPU memory that a benchmark may use."""
     while count * bytes_per_element > _MEMORY_SHARE * gpu.card().memory_bytes:
         count //= 2
     return count

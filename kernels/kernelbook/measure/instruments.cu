@@ -1,4 +1,4 @@
-// The kernels that measuring itself needs.
+// The timer's own kernels: a copy for peak bandwidth, a delay, and an L2 flush.
 
 // The roof: a thread moves 16 bytes and does nothing else.
 __global__ void copy(const uint4* from, uint4* to, long long packs) {
@@ -6,7 +6,7 @@ __global__ void copy(const uint4* from, uint4* to, long long packs) {
   if (i < packs) to[i] = from[i];
 }
 
-// Holds the stream shut while Python queues launches behind it. It ends by the clock, so it cannot hang.
+// Spins, and so blocks its stream while Python queues launches behind it. It ends by the clock, so it cannot hang.
 __global__ void gate(long long nanoseconds) {
   long long start, now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));

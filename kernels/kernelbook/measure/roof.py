@@ -1,4 +1,4 @@
-"""The roof: how fast this card moves bytes, taken from a copy kernel in the same run as its rivals."""
+"""The roof, or peak memory bandwidth: a plain copy kernel, timed in the same run as the kernels it judges."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -10,16 +10,17 @@ from kernelbook.measure.timer import INSTRUMENTS, Cache, Call, Contender, Row, T
 from kernelbook.runtime.arrays.dtypes import float32
 from kernelbook.runtime.launch.kernel import Kernel
 
+#: The copy's name among the contenders.
 ROOF = "copy kernel"
 COPY = Kernel(INSTRUMENTS, "copy")
-#: A kernel that seems to be this much faster than a copy was not timed properly.
+#: A kernel that seems to reach this multiple of a copy's bandwidth was not timed properly.
 IMPOSSIBLE_SHARE = 1.25
 
 _THREADS = 256
 
 
 def copy(source: Any, target: Any) -> Call:
-    """The roof's launch over two aligned, contiguous arrays. It leaves out a last, partial pack."""
+    """A call that copies between two aligned, contiguous arrays, in whole packs of 16 bytes only."""
     packs = min(source.nbytes, target.nbytes) // 16
     return COPY.bind(max(math.ceil(packs / _THREADS), 1), _THREADS, (source, target, packs))
 

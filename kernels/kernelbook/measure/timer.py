@@ -1,4 +1,8 @@
-"""The book's one timer: device time without launch gaps, and Python's time apart from it."""
+"""The timer behind every measurement: the GPU's time for a call, by CUDA events, and Python's time for it.
+
+A short kernel finishes before Python can launch the next, so events around a plain loop would time Python.
+`time_device` therefore queues a batch of calls behind a `Gate`, and the GPU runs them with no gaps.
+"""
 
 import contextlib
 import functools
@@ -22,24 +26,31 @@ Call = Callable[[], object]
 #: Takes one set of arrays and returns the call to time, so that converting them stays out of the timing.
 Contender = Callable[..., Call]
 Cache = Literal["cold", "warm"]
-#: One measurement. Values are text, numbers, None or bytes.
+#: One row of a table of measurements, by column name. Values are text, numbers, None or bytes.
 Row = dict[str, Any]
 
 INSTRUMENTS = Path(__file__).with_name("instruments.cu")
 GATE, EVICT = Kernel(INSTRUMENTS, "gate"), Kernel(INSTRUMENTS, "evict")
 
+#: How many samples are taken of each contender.
 ROUNDS = 15
+#: A cold run rotates through sets of arrays that together are this many times the size of L2.
 COLD_L2_MULTIPLE = 4
-MOST_CALLS = 64  # in a batch; the driver's queue takes about a thousand launches
+#: The most calls in a batch. The driver's queue holds about a thousand launches, and a call may make several.
+MOST_CALLS = 64
+#: How long a batch should run, so that the events' own cost is a small part of it.
 BATCH_US = 3000
 _GATE_ATTEMPTS = 24
-_SHARED_US = 500  # for an empty kernel to finish. Each busy program takes the GPU for 2,000 at a time
+# An empty kernel that takes longer than this waited for another program, whose time slice is 2,000 us.
+_SHARED_US = 500
 SHARED = "takes turns on the GPU with another program, so its device time cannot be told"
 
 Name = TypeVar("Name")
 
 
-class WaitsError(RuntimeError):
+class SynchronizingCallError(RuntimeError):
+    """The call blocks until the GPU catches up, so it cannot be queued behind the gate."""
+
     def __init__(self, name: str) -> None:
         super().__init__(f"{name} waits for the GPU, so its device time cannot be told from Python's")
 
@@ -54,7 +65,10 @@ class Timing:
 
 
 def interleave(samplers: Mapping[Name, Callable[[], float]], rounds: int = ROUNDS) -> dict[Name, Timing]:
-    """Sample the rivals in turn, each round starting one further on, so that drift falls on all alike."""
+    """Take one sample from each sampler in every round, so that a drifting clock speed affects all alike.
+
+    Each round starts with the next sampler, so that none is always first.
+    """
     names = list(samplers)
     samples: dict[Name, list[float]] = {name: [] for name in names}
     for start in range(rounds):
@@ -86,10 +100,10 @@ def time_device(
     if cache == "cold":
         footprint = footprint or sum(array.nbytes for array in sets[0])
         sets += [operands() for _ in range(cold_sets(footprint, gpu.card().l2_bytes) - 1)]
-    prepare = _evictor() if cache == "cold" else None
+    prepare = _l2_flush() if cache == "cold" else None
     with _capturable_stream() if replay else contextlib.nullcontext():
         batches = {
-            name: Batch(name, [bind(*each) for each in sets], prepare, replay)
+            name: Batch(name, [bind(*each) for each in sets], prepare=prepare, replay=replay)
             for name, bind in contenders.items()
         }
         return interleave(batches, rounds)
@@ -106,7 +120,7 @@ def time_python(
 
 
 def loop_us(call: Call, repeats: int, wait: bool = False) -> float:
-    """One sample of `time_python`."""
+    """The wall time per call of one loop of `repeats` calls, started on an idle GPU."""
     synchronize()
     start = time.perf_counter()
     for _ in range(repeats):
@@ -117,15 +131,13 @@ def loop_us(call: Call, repeats: int, wait: bool = False) -> float:
 
 
 def card_is_shared() -> bool:
-    """Whether another program is keeping the GPU busy. Its turns would fall between any two events."""
-    import cupy
-
-    gate = GATE.load(cupy.cuda.runtime.getDevice())
-    empty = functools.partial(gate.launch, (1,), (1,), (0,), cupy.cuda.get_current_stream().ptr)
-    return min(loop_us(empty, 1, wait=True) for _ in range(5)) > _SHARED_US
+    """Whether another program is keeping the GPU busy. Events would then time its work as well as ours."""
+    empty_kernel = functools.partial(Gate().hold, 0)
+    return min(loop_us(empty_kernel, 1, wait=True) for _ in range(5)) > _SHARED_US
 
 
 def processor() -> str:
+    """The CPU's model and core count, to print beside a time that was measured on it."""
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return f"{models[0]}, {len(models)} logical cores" if models else platform.machine()
 
@@ -136,14 +148,15 @@ def cold_sets(footprint: int, l2_bytes: int) -> int:
 
 
 def _capturable_stream() -> Any:
-    """The default stream cannot be captured."""
+    """A new stream, since CUDA cannot capture a graph on the default one."""
     import cupy
 
     synchronize()
     return cupy.cuda.Stream()
 
 
-def _evictor() -> Call:
+def _l2_flush() -> Call:
+    """A call that empties L2, by reading an array of twice its size."""
     import cupy
 
     zeros = cupy.zeros(2 * gpu.card().l2_bytes, np.uint8)
@@ -151,15 +164,39 @@ def _evictor() -> Call:
     return EVICT.bind(math.ceil(packs / 256), 256, (zeros, packs))
 
 
-class Batch:
-    """Times a batch of calls between two events, all queued behind a kernel that holds the stream shut.
+class Gate:
+    """A kernel that blocks a stream by spinning for a set time, like `torch.cuda._sleep`.
 
-    The GPU then never waits for Python. If the gate opened before the last call was queued, the sample
-    is thrown away.
+    It is loaded on the current device when this is made, so that `hold` only launches it.
+    """
+
+    def __init__(self) -> None:
+        import cupy
+
+        self._current_stream = cupy.cuda.get_current_stream
+        self._kernel = GATE.load(cupy.cuda.runtime.getDevice())
+
+    def hold(self, microseconds: float, stream: int | None = None) -> None:
+        """Delay the work queued next on the stream with this handle, or on CuPy's current stream."""
+        handle = self._current_stream().ptr if stream is None else stream
+        self._kernel.launch((1,), (1,), (int(1000 * microseconds),), handle)
+
+
+class Batch:
+    """A sampler: calling it runs one batch of calls between two events, and gives the microseconds per call.
+
+    The batch is queued behind a `Gate`, so the GPU never waits for Python. If the gate opened before the
+    last call was queued, the sample is thrown away and taken again with a longer wait.
+
+    Args:
+        name: For the error, if the calls synchronise.
+        calls: The same work on different arrays, made in rotation.
+        prepare: Runs before each batch, and is not timed. By default the first call, which warms L2.
+        replay: Whether to capture the batch in a CUDA graph once, and launch that.
     """
 
     def __init__(
-        self, name: str, calls: list[Call], prepare: Call | None = None, replay: bool = False
+        self, name: str, calls: list[Call], *, prepare: Call | None = None, replay: bool = False
     ) -> None:
         import cupy
 
@@ -167,15 +204,17 @@ class Batch:
         self._name = name
         self._calls = itertools.cycle(calls)
         self._prepare = prepare or calls[0]
-        self._gate = GATE.load(cupy.cuda.runtime.getDevice())
+        self._gate = Gate()
         for call in [*calls, self._prepare]:
             call()  # compiles
         queueing_us, total_us = (
             time_python({name: calls[0]}, repeats=2, rounds=3, wait=wait)[name].median_us
             for wait in (False, True)
         )
-        if all(self._waits(calls[0], 2000 + 3 * queueing_us) for _ in range(3)):  # once could be bad luck
-            raise WaitsError(name)
+        if all(
+            self._synchronizes(calls[0], 2000 + 3 * queueing_us) for _ in range(3)
+        ):  # once could be bad luck
+            raise SynchronizingCallError(name)
         self.count = int(np.clip(BATCH_US / total_us, 3, MOST_CALLS))
         self._graph = self._captured() if replay else None
         self._gate_us = 300 + 1.5 * (2 if replay else self.count) * queueing_us
@@ -194,12 +233,10 @@ class Batch:
         graph.upload()
         return graph
 
-    def _shut(self, microseconds: float) -> None:
-        self._gate.launch((1,), (1,), (int(1000 * microseconds),), self._cuda.get_current_stream().ptr)
-
-    def _waits(self, call: Call, gate_us: float) -> bool:
+    def _synchronizes(self, call: Call, gate_us: float) -> bool:
+        """Whether `call` returned only after the gate before it had opened."""
         opened = self._cuda.Event()
-        self._shut(gate_us)
+        self._gate.hold(gate_us)
         opened.record()
         call()
         return opened.done
@@ -207,7 +244,7 @@ class Batch:
     def __call__(self) -> float:
         start, end = self._cuda.Event(), self._cuda.Event()
         for attempt in range(1, _GATE_ATTEMPTS + 1):
-            self._shut(self._gate_us)
+            self._gate.hold(self._gate_us)
             self._prepare()
             start.record()
             if self._graph:
@@ -223,19 +260,20 @@ class Batch:
             self._gate_us *= 1.25
             if attempt % 3 == 0 and not self._graph:
                 self.count = max(self.count // 2, 1)
-        raise WaitsError(self._name)
+        raise SynchronizingCallError(self._name)
 
 
-class Evicting:
-    """Cold times where arrays cannot be rotated: L2 is emptied before each call, and that time taken off.
+class ColdSamplers:
+    """Makes samplers of cold-cache time for calls whose arrays are fixed, and so cannot be rotated.
 
-    What a call leaves in L2 is written back during the next emptying, and so counts as its own.
+    L2 is flushed before each call, and the time of a flush alone is subtracted. What a call leaves in L2 is
+    written back to memory during the next flush, and so counts as the call's own time.
     """
 
     def __init__(self) -> None:
-        self._evict = _evictor()
-        self._alone = Batch("evict", [self._evict])
+        self._flush = _l2_flush()
+        self._flush_alone = Batch("evict", [self._flush])
 
     def sampler(self, name: str, call: Call) -> Callable[[], float]:
-        both = Batch(name, [lambda: (self._evict(), call())])
-        return lambda: both() - self._alone()
+        flush_and_call = Batch(name, [lambda: (self._flush(), call())])
+        return lambda: flush_and_call() - self._flush_alone()

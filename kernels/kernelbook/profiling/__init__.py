@@ -1,6 +1,6 @@
 """Tell a profiler what a kernel worked on, and read the profile back."""
 
-from kernelbook.profiling.readers.reading import read
+from kernelbook.profiling.reading import read
 from kernelbook.profiling.reporting import report
 from kernelbook.profiling.summary.comparison import compare
 from kernelbook.profiling.summary.drawing import draw

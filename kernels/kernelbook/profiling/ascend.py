@@ -1,4 +1,4 @@
-"""The Ascend back end: CANN's `aclprof` structs and calls, through ctypes. It has not run on an NPU."""
+"""`report` on an Ascend NPU: CANN's `aclprof` structs and calls, through ctypes. It has not run on one."""
 
 import contextlib
 import ctypes
@@ -84,11 +84,11 @@ class EventAttributes(ctypes.Structure):
     )
 
 
-class _Slot:
-    """The runtime keeps one pushed pointer for the whole process, with no stack and no lock."""
+class _OpenRange:
+    """The one report that may be open: CANN keeps one pushed pointer per process, with no stack or lock."""
 
     lock = threading.RLock()
-    holder: str | None = None
+    name: str | None = None
 
 
 def on_npu(array: Any) -> bool:
@@ -138,19 +138,19 @@ def announce(
         device = next(filter(on_npu, (*inputs, *outputs))).device
         stream = sys.modules["torch_npu"].npu.current_stream(device).npu_stream
     attributes = message(tensors, _register(library, name), _register(library, op_type), blocks or 0, stream)
-    with _Slot.lock:
-        if _Slot.holder is not None:
+    with _OpenRange.lock:
+        if _OpenRange.name is not None:
             raise RuntimeError(
-                f"the report of {name} is inside that of {_Slot.holder}, and CANN holds one at a time: "
+                f"the report of {name} is inside that of {_OpenRange.name}, and CANN holds one at a time: "
                 "put each around its own launch"
             )
         # The push stores only the address. `attributes` is read at the pop, and lives until then.
         _check(library.aclprofRangePushEx(attributes), "aclprofRangePushEx", name)
-        _Slot.holder = name
+        _OpenRange.name = name
         try:
             yield
         finally:
-            _Slot.holder = None
+            _OpenRange.name = None
             status = library.aclprofRangePop()
         _check(status, "aclprofRangePop", name)  # not reached if the launch raised: that error matters more
 

@@ -1,15 +1,18 @@
-"""`python -m kernelbook.profiling.benchmark`: the cost of a report, and of reading a million rows."""
+"""`python -m kernelbook.profiling.benchmark`: what `report` costs, and reading a million synthetic rows."""
 
+import contextlib
 import resource
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from kernelbook.profiling import read, summarise
-from kernelbook.profiling.overhead import time_report
-from kernelbook.profiling.table import PIPES
+from kernelbook.measure.timer import Row, time_python
+from kernelbook.profiling import read, report, summarise
+from kernelbook.profiling.task_table import PIPES
 
 _ROWS, _COUNTERS, _RATIOS = 1_000_000, 32, 9
 
@@ -44,6 +47,32 @@ def _time_reading(shapes: int) -> None:
             f"read in {middle - start:.1f} s, summarised in {time.perf_counter() - middle:.1f} s, "
             f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB"
         )
+
+
+def time_report() -> Iterator[Row]:
+    """Python's time for an empty `report` block, with and without a profiler, beside two other blocks."""
+    import torch
+
+    a, b, c = np.ones((3, 1024), np.float32)
+
+    def empty() -> None:
+        with contextlib.nullcontext():
+            pass
+
+    def named() -> None:
+        with torch.profiler.record_function("vector_add"):
+            pass
+
+    def reported() -> None:
+        with report("vector_add", inputs=[a, b], outputs=[c], op_type="VectorAdd", blocks=1):
+            pass
+
+    calls = {"an empty with block": empty, "report": reported, "torch's record_function": named}
+    timed = time_python(calls)
+    with torch.profiler.profile(record_shapes=True):
+        timed |= time_python({"report, under the profiler": reported}, repeats=20)
+    for name, timing in timed.items():
+        yield {"contender": name, **vars(timing)}
 
 
 def main() -> None:

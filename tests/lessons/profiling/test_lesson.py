@@ -14,7 +14,7 @@ from kernelbook.lessons.kit.records import Record
 from kernelbook.lessons.profiling import capture, experiments, plots, sample, small_model
 from kernelbook.lessons.profiling.capture import scrub
 from kernelbook.profiling import report
-from kernelbook.profiling.readers.reading import parse
+from kernelbook.profiling.reading import parse
 from kernelbook.runtime.arrays.dtypes import float32
 from kernelbook.runtime.arrays.transfer import to_device, to_host
 

@@ -12,9 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelbook.profiling import read, summarise
-from kernelbook.profiling.readers import reading
-from kernelbook.profiling.readers.reading import parse
+from kernelbook.profiling import read, reading, summarise
+from kernelbook.profiling.reading import parse
 
 PUBLIC = Path(__file__).parents[4] / "shared" / "data" / "msprof"
 public = pytest.mark.skipif(not PUBLIC.exists(), reason="Huawei's public profiles are not in ../shared/data")

@@ -13,7 +13,7 @@ import pytest
 from kernelbook import cli
 from kernelbook.cli import profile_command
 from kernelbook.profiling import read, summarise
-from kernelbook.profiling.readers.reading import parse
+from kernelbook.profiling.reading import parse
 
 REFUSED = Path(__file__).parents[4] / "shared" / "data" / "refused"
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -127,14 +127,12 @@ def test_timestamps_keep_digits_that_a_float_loses():
         (lined(*GOOD).decode().encode("utf-16"), "not UTF-8"),
         (b'{"traceEvents": ' + b"[" * 100_000, "line 1 is not valid JSON"),
         (b'{"a": 1}', "no traceEvents"),
-        (b"[" * 100_000, "no traceEvents"),
+        (b"[" * 100_000, "cut short"),
         (b'[{"ph": "M", "args": {"name": "Ascend Hardware"}}]', "pass the kernel_details.csv"),
-        (trace(event("kernel", None, 1, 1)), "has no name"),
-        (lined(*GOOD).replace(b'"dur": 2', b'"dur": 2,5'), "line 4: .* dur is .* Delete that event"),
-        *(
-            (trace(event("kernel", "k", 1, bad)), "'k' is damaged: dur is")
-            for bad in [None, -1, math.nan, 1e30]
-        ),
+        (b"[1, 2]", "no header names"),
+        (b'[{"a": 1}]', "no traceEvents"),
+        (b'{"traceEvents": null}', "no traceEvents"),
+        (b'{"a" 1}', "no traceEvents"),
     ],
     ids=lambda value: value[-20:] if isinstance(value, str) else "",
 )
@@ -167,7 +165,10 @@ def test_a_trace_that_a_script_saved_again_reads_the_same(style):
 @pytest.mark.parametrize(
     ("contents", "remark"),
     [
-        (lined(*GOOD, *[event("cpu_op", "x", 90, -9)] * 3), r"line 5 \(and 2 more\): .*'x' is damaged: dur"),
+        (
+            lined(*GOOD, *[event("cpu_op", "x", 90, -9)] * 3),
+            r"line 5 \(and 2 more\): .*'x' has no usable duration",
+        ),
         (lined(event("cuda_runtime", None, 90, 1), *GOOD), "line 2: .* no name"),
         (lined(*GOOD, event("cpu_op", "x", 90, 1, **{"Input Dims": 3, "Input type": 3})), "arguments of 'x'"),
         (lined(*GOOD).replace(b'"grid"', b'"blocks per SM": inf, "grid"'), "line 4: .* not valid JSON"),
@@ -176,7 +177,6 @@ def test_a_trace_that_a_script_saved_again_reads_the_same(style):
             (lined(*GOOD, event(category, "x", 90, 1)), f"line 5: .*'{category}' are left out")
             for category in ["cuda_profiler_range", "mtia_ccp_events", "hpu_op", "unheard_of"]
         ),
-        (lined(*GOOD, event("kernel", "x", 90, 1) | {"ph": "B"}), "line 5: .* left out"),
     ],
     ids=lambda value: value[-25:] if isinstance(value, str) else "",
 )
@@ -217,7 +217,8 @@ def test_a_kernel_cannot_outlast_the_next_on_its_stream(start, facts, impossible
     second = event("kernel", "next", start, 10, **{"stream": 7, "correlation": 2} | facts)
     warning = pytest.warns(UserWarning, match="line 2: 'long' .* impossible")
     with warning if impossible else contextlib.nullcontext():
-        assert parse(lined(first, second)).duration_us.tolist() == [100, 10]
+        durations = parse(lined(first, second)).duration_us
+    assert durations.fillna(-1).tolist() == [-1 if impossible else 100, 10]
 
 
 @pytest.mark.skipif(not REFUSED.exists(), reason="the sample traces are not in ../shared/data")
@@ -334,18 +335,18 @@ def test_a_total_of_unknown_times_is_not_zero():
 
 def test_the_kernels_of_one_call_count_once():
     summary = summarise(parse(MIXED))
-    assert summary.by_op.iloc[0].dropna().tolist() == ["Sum", "GPU", 2, 16, 4, 8, 12, 0.8, 5]
+    assert summary.by_op.iloc[0].dropna().tolist() == ["Sum", "GPU", 2, 16, 4, 8, 12, 0.8, 5, 0]
     assert summary.by_shape.nominal_gb_per_s.dropna().tolist() == [6, 2]
     assert summary.by_shape.input_shapes.tolist() == [((9000,),), None, ((1000,),)]
     assert (summary.total_us, summary.share_without_shapes) == (20, 0.2)
 
 
-def test_unknown_and_zero_times_make_no_bandwidth_and_communication_stands_apart():
+def test_unknown_times_make_no_bandwidth_and_communication_stands_apart():
     tasks = parse(
         b"Name,Accelerator Core,Duration(us),Input Shapes,Input Data Types,Output Shapes,Output Data Types\n"
         b"a,AI_CORE,2,500,FLOAT,500,FLOAT\n"
         b"a,AI_CORE,6,N/A,N/A,N/A,N/A\n"
-        b"a,AI_CORE,0,500,FLOAT,500,FLOAT\n"
+        b"a,AI_CORE,N/A,500,FLOAT,500,FLOAT\n"
         b"b,AI_CORE,N/A,500,FLOAT,500,FLOAT\n"
         b"c,COMMUNICATION,90,N/A,N/A,N/A,N/A\n"
     )
@@ -354,7 +355,7 @@ def test_unknown_and_zero_times_make_no_bandwidth_and_communication_stands_apart
     assert (a.calls, a.total_us, a.share, a.nominal_gb_per_s) == (6, 16, 1, 2)
     assert all(map(math.isnan, (b.total_us, b.share, b.nominal_gb_per_s)))
     assert (summary.communication_us, summary.share_without_shapes) == (180, 0.75)
-    assert "no duration for 2 of them" in str(summary)
+    assert "no duration for 4 of its 10 tasks" in str(summary)
 
 
 def test_no_rows_have_no_share():

@@ -11,17 +11,28 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from kernelbook.profiling.readers.kineto import DEVICE_WORK, LAUNCHES, RANGES
-from kernelbook.profiling.readers.reading import parse
+from kernelbook.profiling.reading import parse
 from kernelbook.runtime.gpu import synchronize
+
+_KEPT_CATEGORIES = (
+    "kernel",
+    "gpu_memcpy",
+    "gpu_memset",
+    "cuda_runtime",
+    "cuda_driver",
+    "cpu_op",
+    "user_annotation",
+)
 
 
 def quieten() -> None:
+    """Keep the profiler's log lines and warnings out of the chapter's output."""
     os.environ["KINETO_LOG_LEVEL"] = "6"  # or the profiler logs each start and stop
     warnings.filterwarnings("ignore", ".*Profiler clears events")
 
 
 def tasks(work: Callable[[], object]) -> pd.DataFrame:
+    """Run `work()` under the profiler, and read the trace."""
     return parse(_exported(work))
 
 
@@ -60,15 +71,17 @@ def _contents(profile: torch.profiler.profile) -> bytes:
 
 
 def require_kernels(trace: bytes, launched: int) -> None:
-    """A profiler that cannot reach the GPU gives the host's ranges instead, and no error."""
-    if (seen := (parse(trace).core == "GPU").sum()) < launched:
+    """Raise unless every launch was timed. A profiler that loses kernels gives no error of its own."""
+    on_gpu = parse(trace).query("core == 'GPU'")
+    launched = max(launched, len(on_gpu))
+    if (seen := on_gpu.duration_us.count()) < launched:
         raise RuntimeError(f"torch.profiler saw {seen} of {launched} launches on the GPU")
 
 
 def scrub(exported: bytes) -> bytes:
     """Only the ops, launches and GPU work, timed from the first: no host name, and no paths."""
     listed = json.loads(exported, parse_float=Decimal)["traceEvents"]
-    events = [event for event in listed if event.get("cat") in DEVICE_WORK + LAUNCHES + RANGES]
-    origin = min((event["ts"] for event in events), default=0)
+    events = [event for event in listed if event.get("cat") in _KEPT_CATEGORIES]
+    origin = min((event["ts"] for event in events if event["ts"]), default=0)  # 0 is a time that was lost
     kept = [event | {"ts": event["ts"] - origin} for event in events]
     return json.dumps({"traceEvents": kept}, default=float).encode()

@@ -17,8 +17,8 @@ from kernelbook.measure.data import fitting, random_on_gpu
 from kernelbook.measure.roof import COPY, ROOF, copy
 from kernelbook.measure.timer import Call, Contender, Row
 from kernelbook.profiling import report
-from kernelbook.profiling.overhead import time_report
-from kernelbook.profiling.readers.reading import parse
+from kernelbook.profiling.benchmark import time_report
+from kernelbook.profiling.reading import parse
 from kernelbook.profiling.summary.summarising import summarise
 from kernelbook.runtime import gpu
 from kernelbook.runtime.arrays.dtypes import float32

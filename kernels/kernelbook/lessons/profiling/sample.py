@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernelbook.profiling.ascend import MAX_RANK
-from kernelbook.profiling.table import Shape
+from kernelbook.profiling.tensors import Shape
 
 
 class Tiling(NamedTuple):

@@ -17,7 +17,7 @@ from kernelbook.measure.data import fitting
 from kernelbook.measure.roof import COPY, ROOF, copy
 from kernelbook.measure.timer import Row, time_python
 from kernelbook.profiling import report, summarise
-from kernelbook.profiling.readers.reading import parse
+from kernelbook.profiling.reading import parse
 from kernelbook.runtime.arrays.transfer import aligned_copy, as_cupy
 from kernelbook.runtime.arrays.views import view
 
@@ -51,7 +51,7 @@ def tasks(rows: pd.DataFrame, run: str, batch: str = "large") -> pd.DataFrame:
 
 
 def roofs(rows: pd.DataFrame) -> dict[str, float]:
-    """As `summarise` takes them."""
+    """The measured bandwidth of a copy and rate of a large product, as keyword arguments for `summarise`."""
     ops = summarise(parse(rows.trace[rows.run == "roofs"].item())).by_op
     return {"roof_gb_per_s": ops.nominal_gb_per_s.max(), "roof_tflops": ops.tflops.max()}
 

@@ -1,188 +1,242 @@
-"""torch.profiler's traces, which its library Kineto writes in Chrome's trace format."""
+"""The reader of torch.profiler's traces, which its library Kineto writes in Chrome's trace format.
+
+A kernel's event has a time and no shapes. It is joined to its launch by their correlation number, and the
+launch to the op or report around it by their times on the host. That op has the shapes.
+"""
 
 import bisect
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
-from kernelbook.profiling.readers import trace_json
-from kernelbook.profiling.readers.remarks import Remarks
-from kernelbook.profiling.readers.trace_events import Event, event_of, integer
-from kernelbook.profiling.table import Task, frame
+from kernelbook.profiling.readers import trace_holes
+from kernelbook.profiling.readers.trace_events import ON_DEVICE, TraceEvent, exact_integer, parse_event
+from kernelbook.profiling.readers.trace_json import NOT_A_TRACE, TraceJson, TraceWarnings
+from kernelbook.profiling.task_table import Task, to_table
 
-#: The categories that today's torch gives to the events that matter here.
-DEVICE_WORK = ("kernel", "gpu_memcpy", "gpu_memset")
-LAUNCHES = ("cuda_runtime", "cuda_driver")
-RANGES = ("cpu_op", "user_annotation")
-
-_ASCEND = re.compile(r'"Ascend Hardware"\s*\}')
 _OPERATOR = re.compile(
     r"\w+::[\w.]+"
-)  # such as aten::mm: unlike an autograd node, it lists all that it reads
+)  # such as aten::mm. Unlike an autograd node, it lists all that it reads
 _WRAPPERS = ("ProfilerStep", "autograd::engine::")  # they have no shapes, and would hide a kernel's own name
-_CLOCK_NS = 1000  # older traces round to this
+# An op that calls one of these did not do the dense work that its shapes suggest. It was given a sparse
+# tensor, a meta or fake one that has no data, or a subclass whose Python code may do anything.
+_NOT_DENSE_WORK = re.compile(
+    r"Python(?:Subclass|DispatchMode)|prims::.*|aten::(?:new_empty|_nnz|_?values|c(?:row|col)_indices|.*sparse.*)"
+)
 
 
-def tasks(text: str) -> pd.DataFrame:
+def read_tasks(text: str) -> pd.DataFrame:
     """The GPU's kernels, copies and fills. A trace with none of those gives the host's ops."""
-    if _ASCEND.search(text):
-        raise ValueError(
-            "an Ascend timeline has no shapes: pass the kernel_details.csv or op_summary beside it"
-        )
-    remarks = Remarks(text)
-    read = (event_of(fields, place, remarks) for place, fields in trace_json.events(text, remarks))
-    events = sorted(filter(None, read), key=lambda event: (event.start, -event.end))
-    origin = integer(trace_json.origin(text), "baseTimeNanoseconds")
-    on_gpu = [event for event in events if event.kind == "work"]
-    threads: defaultdict[str, list[Event]] = defaultdict(list)
-    for event in events:
-        if event.kind != "work":
-            threads[event.thread].append(event)
-    for thread in threads.values():
-        _nest(thread)
-    launches = {each.correlation: each for each in events if each.kind == "launch"}
+    faults = TraceWarnings(text)
+    events, base_ns = _events(text, faults)
+    on_device = [event for event in events if event.kind in ON_DEVICE]
+    api_calls = [event for event in events if event.kind == "api_call"]
+    ranges = [event for event in events if event.kind in ("op", "annotation")]
+    launches = {call.correlation: call for call in api_calls}
     launches.pop(None, None)
-    steps = [event for event in events if event.step is not None]
-    if on_gpu:
-        _check_streams(on_gpu, remarks)
-        rows = [_gpu_task(work, launches.get(work.correlation), origin, steps) for work in on_gpu]
+    trace_holes.forget_false_times(events, launches, faults)
+    lost = trace_holes.lost_launches(api_calls, on_device, faults)
+    threads = _nested_by_thread(ranges, api_calls)
+    _forget_work_not_done(ranges)
+    clock = _Clock(base_ns, ranges)
+    if on_device:
+        queued = [(work, launches.get(work.correlation)) for work in on_device]
+        queued += [(trace_holes.stand_in(launch), launch) for launch in lost]
+        rows = _gpu_tasks(queued, ranges, clock)
     else:
-        _check_launches(launches.values(), remarks)
-        timed = (pair for thread in threads.values() for pair in _own_times(_host_work(thread)))
-        rows = [_host_task(event, own_ns, origin, steps) for event, own_ns in timed]
-        rows.sort(key=lambda task: task.start_ns or 0)
-    remarks.warn(stacklevel=4)
-    return frame(rows)
+        rows = [task for thread in threads for task in _host_tasks(thread, clock)]
+        rows += [_host_task(each, None, clock) for each in ranges if not each.has_start]
+    rows.sort(key=lambda task: (task.start_ns is None, task.start_ns or 0))
+    faults.emit(stacklevel=4)
+    return to_table(rows)
 
 
-def _nest(thread: list[Event]) -> None:
-    """Give each event, taken in order of time, the innermost range that holds it."""
-    stack: list[Event] = []
-    for event in thread:
+def _events(text: str, faults: TraceWarnings) -> tuple[list[TraceEvent], int]:
+    """The events in order of time, each before those inside it, and the time from which they count."""
+    trace = TraceJson(text, faults)
+    parsed = (parse_event(fields, offset, faults) for offset, fields in trace)
+    events = sorted(filter(None, parsed), key=lambda event: (event.start, -event.end))
+    if not events and '"traceEvents"' not in text and '"ph"' not in text:  # some other list
+        raise ValueError(NOT_A_TRACE)
+    return events, exact_integer(trace.base_time) or 0
+
+
+class _Clock:
+    """Turns an event's times into the table's: absolute nanoseconds, and the number of a profiler step."""
+
+    def __init__(self, base_ns: int, ranges: list[TraceEvent]) -> None:
+        self._base_ns = base_ns
+        self._steps = [each for each in ranges if each.step is not None and each.has_start]
+        self._step_starts = [step.start for step in self._steps]
+
+    def start_ns(self, event: TraceEvent) -> int | None:
+        return self._base_ns + event.start if event.has_start else None
+
+    def end_ns(self, event: TraceEvent) -> int | None:
+        return self._base_ns + event.end if event.has_start and event.has_duration else None
+
+    def step(self, event: TraceEvent | None) -> int | None:
+        """The step in which a host event began. By time, since the backward pass has a thread of its own."""
+        if event and event.has_start and (after := bisect.bisect_right(self._step_starts, event.start)):
+            return self._steps[after - 1].step if event.start < self._steps[after - 1].end else None
+        return None
+
+
+def _nested_by_thread(ranges: list[TraceEvent], api_calls: list[TraceEvent]) -> list[list[TraceEvent]]:
+    """Set each event's `parent`, and return the ranges of each thread in order of time."""
+    for call in api_calls:  # CUPTI's clock is not quite that of the ranges, so only the middle is trusted
+        call.start = call.end = (call.start + call.end) // 2
+    threads: defaultdict[str, list[TraceEvent]] = defaultdict(list)
+    open_ranges: defaultdict[str, list[TraceEvent]] = defaultdict(list)
+    for event in sorted(ranges + api_calls, key=lambda event: (event.start, -event.end)):
+        if not event.has_start:
+            continue
+        stack = open_ranges[event.thread]
         while stack and stack[-1].end < event.end:
             stack.pop()
         event.parent = stack[-1] if stack else None
-        if event.kind != "launch":
+        if event.kind != "api_call":
             stack.append(event)
+            threads[event.thread].append(event)
+    return list(threads.values())
 
 
-def _enclosing(event: Event | None) -> Iterator[Event]:
+def _enclosing(event: TraceEvent | None) -> Iterator[TraceEvent]:
+    """The ranges around an event, from the innermost outwards."""
     while event and (event := event.parent):
         yield event
 
 
-def _step(event: Event | None, steps: list[Event]) -> int | None:
-    """The step in which the host began it. By time, since the backward pass has a thread of its own."""
-    if event and (after := bisect.bisect_right(steps, event.start, key=lambda step: step.start)):
-        return steps[after - 1].step if event.start < steps[after - 1].end else None
-    return None
+def _forget_work_not_done(ranges: list[TraceEvent]) -> None:
+    """Take the FLOPs and bytes from each op that shows, by what it calls, that its shapes mislead."""
+    telltales = set(filter(_NOT_DENSE_WORK.fullmatch, {each.name for each in ranges}))
+    misleading = set()
+    for event in reversed(ranges):  # so that each comes before the range around it
+        if event.parent and (event.name in telltales or event in misleading):
+            misleading.add(event.parent)
+            event.parent.flops = event.parent.at_least_bytes = None
 
 
-def _gpu_task(work: Event, launch: Event | None, origin: int, steps: list[Event]) -> Task:
-    """Its facts are those of the innermost report around its launch or, failing that, of the innermost op."""
-    replayed = work.replayed or bool(launch and launch.replayed)
-    ops = [each for each in _enclosing(launch) if each.kind == "op" and not each.name.startswith(_WRAPPERS)]
-    # The op that replays a graph is not the one whose kernel this is.
-    op = next((each for each in ops if each.reported), ops[0] if ops and not replayed else None)
-    facts = op or work
+def _gpu_tasks(
+    queued: list[tuple[TraceEvent, TraceEvent | None]], ranges: list[TraceEvent], clock: _Clock
+) -> list[Task]:
+    """A row for each pair of device work and its launch, which is None if the trace lacks it."""
+    ops_by_id = {op.external_id: op for op in ranges if op.kind == "op" and op.external_id and op.has_start}
+    joined = []
+    for work, launch in queued:
+        work.replayed |= bool(launch and launch.replayed)
+        has_launch = launch is not None and launch.has_start
+        innermost = launch.parent if launch and has_launch else ops_by_id.get(work.external_id or 0)
+        op = _launching_op(work, innermost)
+        joined.append((work, op, clock.step(launch if has_launch else innermost)))
+    _place_lost_work(joined)
+    return [_gpu_task(work, op, step, clock) for work, op, step in joined]
+
+
+def _launching_op(work: TraceEvent, innermost: TraceEvent | None) -> TraceEvent | None:
+    """The innermost report around the launch or, failing that, the innermost op."""
+    around = [innermost, *_enclosing(innermost)] if innermost else []
+    ops = [each for each in around if each.kind == "op" and not each.name.startswith(_WRAPPERS)]
+    if not (reports := [op for op in ops if op.is_report]):
+        # The op that replays a graph is not the one whose kernel this is.
+        return ops[0] if ops and not work.replayed else None
+    for outer in reports[1:]:  # it has lost this kernel's time, so its bytes would give too high a bandwidth
+        outer.inputs, outer.outputs = outer.inputs._replace(bits=None), outer.outputs._replace(bits=None)
+    return reports[0]
+
+
+def _place_lost_work(joined: list[tuple[TraceEvent, TraceEvent | None, Any]]) -> None:
+    """Lost work ran on the same device as the other kernels of its op or, with one device, on that one."""
+    device_of = {op: work.device for work, op, _ in joined if op and not work.lost}
+    devices = {work.device for work, *_ in joined if not work.lost}
+    only_device = devices.pop() if len(devices) == 1 else None
+    for work, op, _ in joined:
+        if work.lost:
+            work.device = device_of.get(op, only_device) if op else only_device
+
+
+def _gpu_task(work: TraceEvent, op: TraceEvent | None, step: int | None, clock: _Clock) -> Task:
+    described = op or work
     return Task(
-        name=facts.name if facts.reported else work.name,
-        op_type=facts.op_type,
+        name=described.name if described.is_report else work.name,
+        op_type=described.op_type,
         core="GPU",
-        duration_us=(work.end - work.start) / 1000,
-        start_ns=origin + work.start,
-        inputs=facts.inputs,
-        outputs=facts.outputs,
+        duration_us=(work.end - work.start) / 1000 if work.has_duration else None,
+        start_ns=clock.start_ns(work),
+        inputs=described.inputs,
+        outputs=described.outputs,
         blocks=work.blocks,
         device=work.device,
         stream=work.stream,
-        kernel=work.name,
-        call_ns=origin + op.start if op else None,
-        replayed=replayed,
-        end_ns=origin + work.end,
-        step=_step(launch, steps),
-        flops=facts.flops,
+        kernel=None if work.lost else work.name,
+        call_ns=clock.start_ns(op) if op else None,
+        replayed=work.replayed,
+        end_ns=clock.end_ns(work),
+        step=step,
+        flops=described.flops,
+        at_least_bytes=described.at_least_bytes,
+        lost=work.lost,
     )
 
 
-def _check_streams(on_gpu: list[Event], remarks: Remarks) -> None:
-    """A kernel may start early on its stream, but only one of the same graph may also end before the last."""
-    latest: dict[tuple[str, int | None, int | None], Event] = {}
-    for work in on_gpu:
-        stream = work.thread, work.device, work.stream
-        last = latest.get(stream)
-        latest[stream] = work
-        if not last or (last.correlation is not None and last.correlation == work.correlation):
-            continue
-        if last.start < work.start and last.end > work.end + _CLOCK_NS:
-            remarks.add(
-                "impossible",
-                last.place,
-                f"{last.name[:80]!r} takes {(last.end - last.start) / 1000:,.3f} us and outlasts the next "
-                "task on its stream. That duration is impossible, and the totals include it: profile again",
-            )
+def _host_tasks(thread: list[TraceEvent], clock: _Clock) -> Iterator[Task]:
+    """A report or an operator is one row, with all that it calls. Any other range is split up.
 
-
-def _check_launches(launches: Iterable[Event], remarks: Remarks) -> None:
-    for launch in launches:
-        if "Launch" in launch.name:
-            remarks.add(
-                "lost",
-                launch.place,
-                f"the trace has the launch {launch.name[:80]!r} and no kernels, so the times are the host's: "
-                "profile again with no counters and no other profiler, and synchronise before it stops",
-            )
-
-
-def _host_work(thread: list[Event]) -> list[Event]:
-    """Every range that is not part of a report or of an operator. An operator gives way to a report in it."""
-    ranges = [event for event in thread if event.kind != "launch"]
-    for event in reversed(ranges):
-        if event.parent and (event.reported or event.holds_report):
+    A range that is split gives the rows inside it, and a row for the rest of its time. So does an operator
+    that holds a report.
+    """
+    for event in reversed(thread):
+        if event.parent and (event.is_report or event.holds_report):
             event.parent.holds_report = True
-    work, opened = [], set()
-    for event in ranges:
-        if event.parent is None or id(event.parent) in opened:
-            work.append(event)
-            operator = event.kind == "op" and _OPERATOR.fullmatch(event.name) and not event.holds_report
-            if not (event.reported or operator):
-                opened.add(id(event))
-    return work
+    rows, split = [], set()
+    for event in thread:
+        if event.parent is None or event.parent in split:
+            rows.append(event)
+            is_whole_op = event.kind == "op" and _OPERATOR.fullmatch(event.name) and not event.holds_report
+            if not (event.is_report or is_whole_op):
+                split.add(event)
+                event.flops = event.at_least_bytes = None  # its row has only a part of its time
+    return (_host_task(event, self_ns, clock) for event, self_ns in _self_times(rows))
 
 
-def _own_times(ranges: list[Event]) -> Iterator[tuple[Event, int]]:
-    """Each instant goes to the range that was entered last, so no time counts twice even if ranges cross."""
-    own_ns = [0] * len(ranges)
+def _self_times(ranges: list[TraceEvent]) -> Iterator[tuple[TraceEvent, int]]:
+    """Each range with its time outside the others, which torch calls self time.
+
+    Each instant goes to the range that was entered last, so no time counts twice even if ranges cross.
+    """
+    self_ns = [0] * len(ranges)
     stack: list[int] = []
     now = 0
     for index, until in enumerate([*(event.start for event in ranges), 2**63]):
         while stack and now < until:
             end = ranges[stack[-1]].end
             reached = max(now, min(end, until))
-            own_ns[stack[-1]] += reached - now
+            self_ns[stack[-1]] += reached - now
             now = reached
             if end <= until:
                 stack.pop()
         now = until
         stack.append(index)
-    return zip(ranges, own_ns, strict=True)
+    return zip(ranges, self_ns, strict=True)
 
 
-def _host_task(event: Event, own_ns: int, origin: int, steps: list[Event]) -> Task:
+def _host_task(event: TraceEvent, self_ns: int | None, clock: _Clock) -> Task:
+    """`self_ns` is None for a range with no start: another row may have its time, so it counts as untimed."""
     return Task(
         name=event.name,
         op_type=event.op_type,
         core="CPU",
-        duration_us=own_ns / 1000,
-        start_ns=origin + event.start,
+        duration_us=self_ns / 1000 if self_ns is not None and event.has_duration else None,
+        start_ns=clock.start_ns(event),
         inputs=event.inputs,
         outputs=event.outputs,
         blocks=event.blocks,
-        device=None,
         stream=event.stream,
-        end_ns=origin + event.end,
-        step=_step(event, steps),
+        end_ns=clock.end_ns(event),
+        step=clock.step(event),
         flops=event.flops,
+        at_least_bytes=event.at_least_bytes,
     )

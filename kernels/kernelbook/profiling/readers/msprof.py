@@ -1,4 +1,7 @@
-"""msprof's op_summary and torch_npu's kernel_details: one table under several sets of column names."""
+"""The reader of Ascend's CSV profiles: msprof's op_summary and torch_npu's kernel_details.
+
+The two are the same table under different column names.
+"""
 
 import csv
 import functools
@@ -12,26 +15,25 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from decimal import Decimal
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 import pandas as pd
 
-from kernelbook.profiling.readers import numerals
-from kernelbook.profiling.summary import arithmetic
-from kernelbook.profiling.table import (
+from kernelbook.profiling.readers import flops, number_formats
+from kernelbook.profiling.task_table import (
+    LONGEST_TASK_NS,
     PIPES,
-    Shape,
+    ZERO_START_GAP_NS,
     Task,
-    bits_of,
-    bytes_of,
-    frame,
-    integers,
-    limiting,
-    parse_shapes,
-    parse_tensors,
+    busiest_pipe,
+    integer_column,
+    to_table,
 )
+from kernelbook.profiling.tensors import Shape, bits_of, bytes_of, parse_shapes, parse_tensors
 
+#: Each field's titles in the two files. `read_tasks` relies on this order: the fields from `op_type` on take
+#: few distinct values, and together are called a row's kind.
 _COLUMNS = {
     "name": ("Op Name", "Name"),
     "start": ("Task Start Time(us)", "Start Time(us)"),
@@ -57,33 +59,41 @@ _RATIO = re.compile(r"([0-9]{0,3}[.,]?[0-9]+(?:[eE]-[0-9]{1,2})?)\s*(%?)")
 _QUOTES = '"\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}'
 
 
-def tasks(text: TextIO) -> pd.DataFrame:
-    # A model repeats its ops at every step, so a row keeps only codes, and each distinct cell is parsed once.
-    # Shapes are coded apart from the rest, as they may change with every step.
+class _Header(NamedTuple):
+    line: int
+    delimiter: str
+    cells: list[str]
+    indices: dict[str, int]  # of the column of each field of `_COLUMNS` and `PIPES` that the file has
+
+
+def read_tasks(text: TextIO) -> pd.DataFrame:
+    # A model repeats its ops at every step. So each distinct kind and shape is given a number, a row keeps
+    # only those numbers, and each is parsed once. Shapes are numbered apart, as they vary far more.
     kind_codes: defaultdict[Any, int] = defaultdict(itertools.count().__next__)
     shape_codes: defaultdict[Any, int] = defaultdict(itertools.count().__next__)
-    lines, flat, names, starts, durations = array("q"), array("q"), [], [], []
+    lines, flat_codes, names, starts, durations = array("q"), array("q"), [], [], []
     header = _header(text)
-    pipes = [name for name in PIPES if name in header[-1]]
+    pipes = [name for name in PIPES if name in header.indices]
     steps, ratios, fields = [], array("d"), len(_COLUMNS)
-    for line, cells in _rows(text, *header, pipes):
+    for line, cells in _rows(text, header, pipes):
         lines.append(line)
-        flat.extend((kind_codes[cells[6:fields]], shape_codes[cells[3]], shape_codes[cells[4]]))
+        flat_codes.extend((kind_codes[cells[6:fields]], shape_codes[cells[3]], shape_codes[cells[4]]))
         names.append(sys.intern(cells[0].strip()))
-        starts.append(_known(cells[1]))
-        durations.append(_known(cells[2]))
+        starts.append(cells[1].strip())
+        durations.append(cells[2].strip())
         steps.append(_step(cells[5]))
         ratios.extend(map(_ratio, cells[fields:]))
-    codes = np.array(flat).reshape(-1, 3)
-    kinds = _parsed(kind_codes, _describe, codes[:, :1], lines)
-    shapes = _parsed(shape_codes, _shapes, codes[:, 1:], lines)
+    codes = np.array(flat_codes).reshape(-1, 3)
+    kinds = _parse_distinct(kind_codes, _kind, codes[:, :1], lines)
+    shapes = _parse_distinct(shape_codes, _shapes, codes[:, 1:], lines)
     if "" in names:
         raise ValueError(f"line {lines[names.index('')]} has no name: if it is a total or a note, delete it")
-    duration_us = pd.Series(_column(durations, float, "duration", lines), dtype="float64")
-    start_ns = integers(_starts(starts, lines))
+    duration_us = pd.Series(_times(durations, float, "duration", lines), dtype="float64")
+    start_ns = _starts(starts, duration_us, lines)
+    start_ns, duration_us = _without_false_times(start_ns, duration_us, lines)
     busy = pd.DataFrame(np.frombuffer(ratios).reshape(len(lines), len(pipes)), columns=pipes, copy=False)
     return (
-        frame(kinds.tolist())
+        to_table(kinds.tolist())
         .take(codes[:, 0])
         .reset_index(drop=True)
         .assign(
@@ -93,18 +103,42 @@ def tasks(text: TextIO) -> pd.DataFrame:
             output_shapes=shapes[codes[:, 2]],
             start_ns=start_ns,
             end_ns=_ends(start_ns, duration_us),
-            step=integers(steps),
-            limit=limiting(busy)["limit"],
-            **_work(pd.DataFrame(codes), kinds, shapes),
+            step=integer_column(steps),
+            limit=busiest_pipe(busy)["limit"],
+            **_bytes_and_flops(pd.DataFrame(codes), kinds, shapes),
             **busy,
         )
     )
 
 
+def _without_false_times(
+    start_ns: pd.Series, duration_us: pd.Series, lines: Sequence[int]
+) -> tuple[pd.Series, pd.Series]:
+    """The two columns, with the times that only stand in for a missing one made unknown, and a warning."""
+    starts = start_ns.to_numpy(np.int64, na_value=-1)
+    first_start = starts[starts > 0].min() if (starts > 0).any() else 0
+    false_start = (starts == 0) & ((duration_us == 0) | (first_start > ZERO_START_GAP_NS))
+    false_duration = (duration_us == 0) | (1000 * duration_us > LONGEST_TASK_NS)
+    # A duration is the end less the start, so after a false start it is false too if it reaches the others.
+    false_duration |= false_start & (1000 * duration_us >= first_start)
+    for false, complaint in [
+        (
+            false_duration,
+            "the task has no usable duration, so it counts as untimed, and is in no total or span",
+        ),
+        (false_start & ~false_duration, "the task has no usable start, so it is in no span"),
+    ]:
+        if count := false.sum():
+            more = f" (and {count - 1:,} more)" if count > 1 else ""
+            message = f"line {lines[false.argmax()]}{more}: {complaint}: profile again if you need it"
+            warnings.warn(message, stacklevel=5)
+    return start_ns.mask(false_start), duration_us.mask(false_duration)
+
+
 def _ends(start_ns: pd.Series, duration_us: pd.Series) -> pd.Series:
-    length = (1000 * duration_us).round()
-    fits = start_ns.astype(float) + length < 9e18
-    return start_ns + length.where(fits).astype("Int64")
+    duration_ns = (1000 * duration_us).round()
+    fits_int64 = start_ns.astype(float) + duration_ns < 9e18
+    return start_ns + duration_ns.where(fits_int64).astype("Int64")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -120,10 +154,13 @@ def _ratio(cell: str) -> float:
     return float(match[1].replace(",", ".")) / (100 if match[2] else 1) if match else math.nan
 
 
-def _parsed(
+def _parse_distinct(
     distinct: Collection[Any], parse: Callable[[Any], Any], codes: np.ndarray, lines: Sequence[int]
 ) -> np.ndarray:
-    """The value of each code. Unlike a list, an array is not walked by the garbage collector as it grows."""
+    """The parsed value of each distinct cell, indexed by its code. An error names the first line that has it.
+
+    They go in an array because the garbage collector would walk a list again and again as it grew.
+    """
     values = np.empty(len(distinct), object)
     for code, cell in enumerate(distinct):
         try:
@@ -133,34 +170,32 @@ def _parsed(
     return values
 
 
-def _work(codes: pd.DataFrame, kinds: np.ndarray, shapes: np.ndarray) -> dict[str, pd.Series]:
-    """The columns that follow from shapes."""
+def _bytes_and_flops(codes: pd.DataFrame, kinds: np.ndarray, shapes: np.ndarray) -> dict[str, pd.Series]:
+    """The columns that follow from shapes, worked out once for each distinct kind, inputs and outputs."""
     group = codes.groupby(list(codes), sort=False).ngroup()
     kind, inputs, outputs = codes[~group.duplicated()].to_numpy().T
-    moved, read, flops = [], [], np.full(len(kind), np.nan)
+    moved, read, operations = [], [], np.full(len(kind), np.nan)
     for i, (task, given, made) in enumerate(zip(kinds[kind], shapes[inputs], shapes[outputs], strict=True)):
         bits = bits_of(given, task.inputs.dtypes)
         moved.append(bytes_of(bits, bits_of(made, task.outputs.dtypes)))
         read.append(bytes_of(bits, 0))
-        if task.op_type in arithmetic.ASCEND_OPS:
+        if task.op_type in flops.ASCEND_OPS:
             tensors = task.inputs._replace(shapes=given), task.outputs._replace(shapes=made)
-            flops[i] = arithmetic.of_ascend(task.op_type, *tensors) or np.nan
-    distinct = {"bytes": integers(moved), "input_bytes": integers(read), "flops": pd.Series(flops)}
+            operations[i] = flops.of_ascend(task.op_type, *tensors) or np.nan
+    distinct = {
+        "bytes": integer_column(moved),
+        "input_bytes": integer_column(read),
+        "flops": pd.Series(operations),
+    }
     return {name: values.take(group).reset_index(drop=True) for name, values in distinct.items()}
 
 
-def _rows(
-    text: TextIO,
-    header_line: int,
-    delimiter: str,
-    header: list[str],
-    places: dict[str, int],
-    pipes: list[str],
-) -> Iterator[tuple[int, tuple[str, ...]]]:
+def _rows(text: TextIO, header: _Header, pipes: list[str]) -> Iterator[tuple[int, tuple[str, ...]]]:
     """Each row's line number, and its cells for `_COLUMNS` and then `pipes`: blank for an absent column."""
-    width = len(header)
-    pick = operator.itemgetter(*(places.get(field, -1) for field in (*_COLUMNS, *pipes)))
-    # With one empty row more, a quote that is open at the end of the file swallows a row like any other.
+    header_line, delimiter, titles, indices = header
+    width = len(titles)
+    pick = operator.itemgetter(*(indices.get(field, -1) for field in (*_COLUMNS, *pipes)))
+    # An empty row is added, so that a quote left open on the last line also swallows a row, and is noticed.
     lines = itertools.chain(text, [delimiter * width + "\n"])
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     last_line = header_line
@@ -179,7 +214,7 @@ def _rows(
                     f"line {line} has {len(row)} cells and the header has {width}, so its values may be in "
                     "the wrong columns: mend or delete that line"
                 )
-            if row[:width] != header:  # files that were joined repeat it
+            if row[:width] != titles:  # files that were joined repeat it
                 row.append("")
                 yield line, pick(row)
     except csv.Error as error:
@@ -187,15 +222,15 @@ def _rows(
 
 
 def _swallowed_rows(row: list[str], delimiter: str, width: int) -> bool:
-    """Whether a row of several lines is more than a note with a line break in it."""
+    """Whether a row of several lines comes from an unclosed quote, and not from a note with a line break."""
     broken = (cell for cell in row if "\n" in cell or "\r" in cell)
     return len(row) != width or any(cell.count(delimiter) >= width - 1 for cell in broken)
 
 
-def _header(text: TextIO) -> tuple[int, str, list[str], dict[str, int]]:
-    """The first line that names the columns: its number, delimiter and cells, and each field's place."""
-    fields = {_bare(title): field for field, titles in _COLUMNS.items() for title in titles}
-    fields |= {_bare(name): name for name in PIPES}
+def _header(text: TextIO) -> _Header:
+    """Read up to the first line that names the columns, trying each delimiter."""
+    fields = {_normalised(title): field for field, titles in _COLUMNS.items() for title in titles}
+    fields |= {_normalised(name): name for name in PIPES}
     for number, line in enumerate(itertools.islice(text, _TITLE_LINES), start=1):
         for delimiter in _DELIMITERS:
             cells = next(
@@ -203,7 +238,7 @@ def _header(text: TextIO) -> tuple[int, str, list[str], dict[str, int]]:
             )
             while cells and not cells[-1].strip():
                 cells.pop()
-            titles = list(map(_bare, cells))
+            titles = list(map(_normalised, cells))
             if "totaltimeus" in titles and "count" in titles:
                 raise ValueError("this is a table of totals: pass op_summary_*.csv or kernel_details.csv")
             named = [fields.get(title) for title in titles]
@@ -211,14 +246,14 @@ def _header(text: TextIO) -> tuple[int, str, list[str], dict[str, int]]:
                 for field in _COLUMNS:
                     if named.count(field) > 1:
                         raise ValueError(f"line {number} has two {_COLUMNS[field][0]} columns: delete one")
-                return number, delimiter, cells, {field: i for i, field in enumerate(named) if field}
+                return _Header(number, delimiter, cells, {field: i for i, field in enumerate(named) if field})
     raise ValueError(
         "no header names the columns Op Name and Task Duration(us), or Name and Duration(us): pass msprof's "
         "op_summary_*.csv, torch_npu's kernel_details.csv or a torch.profiler trace"
     )
 
 
-def _bare(title: str) -> str:
+def _normalised(title: str) -> str:
     return re.sub(r"[\W_]", "", title.lower())
 
 
@@ -227,13 +262,20 @@ def _known(cell: str) -> str | None:
     return None if cell in _UNKNOWN else cell
 
 
-def _describe(cells: tuple[str, ...]) -> Task:
+def _kind(cells: tuple[str, ...]) -> Task:
     """A task without its name, times and shapes."""
     op_type, core, blocks, device, stream, *tensors = map(_known, cells)
     inputs, outputs = parse_tensors(None, *tensors[:2]), parse_tensors(None, *tensors[2:])
-    # At level 0, and for a task that runs on no core, msprof writes 0 blocks.
-    counts = _count(blocks) or None, _count(device), _count(stream)
-    return Task("", op_type, core, None, None, inputs, outputs, *counts)
+    return Task(
+        name="",
+        op_type=op_type,
+        core=core,
+        inputs=inputs,
+        outputs=outputs,
+        blocks=_count(blocks) or None,  # msprof writes 0 at level 0, and for a task that runs on no core
+        device=_count(device),
+        stream=_count(stream),
+    )
 
 
 def _shapes(cell: str) -> tuple[Shape, ...] | None:
@@ -249,30 +291,34 @@ def _count(text: str | None) -> int | None:
     return int(match[1])
 
 
-def _column(
-    cells: list[str | None], convert: Callable[[str], Any], what: str, lines: Sequence[int]
-) -> list[Any]:
+def _times(cells: list[str], convert: Callable[[str], Any], what: str, lines: Sequence[int]) -> list[Any]:
+    """A column of times as numbers, with None for `N/A` and its like."""
+    known = [None if cell in _UNKNOWN else cell for cell in cells]
     try:
-        values = [cell and convert(cell) for cell in numerals.plain(cells)]
+        values = [cell and convert(cell) for cell in number_formats.with_decimal_points(known)]
         for index, value in enumerate(values):
             if value and value >= 2**63:
-                raise numerals.CellError(index, "is too large to be in microseconds: correct it")
-    except numerals.CellError as error:
-        cell = str(cells[error.index])[:40]
+                raise number_formats.CellError(index, "is too large to be in microseconds: correct it")
+    except number_formats.CellError as error:
+        cell = cells[error.index][:40]
         raise ValueError(f"line {lines[error.index]}: the {what} {cell!r} {error}") from None
     return values
 
 
-def _starts(cells: list[str | None], lines: Sequence[int]) -> list[int | None]:
-    if None in cells and any(cells):
-        raise ValueError(f"line {lines[cells.index(None)]} has no start time: if it is a total, delete it")
-    starts = _column(cells, lambda text: round(Decimal(text) * 1000), "start time", lines)
+def _starts(cells: list[str], duration_us: pd.Series, lines: Sequence[int]) -> pd.Series:
+    if "" in cells and not _UNKNOWN.issuperset(cells):
+        for cell, has_duration, line in zip(cells, duration_us.notna(), lines, strict=True):
+            if has_duration and not cell:
+                raise ValueError(
+                    f"line {line} has no start time: if it is a total, delete it, and if not, write N/A"
+                )
+    starts = _times(cells, lambda text: round(Decimal(text) * 1000), "start time", lines)
     # Microseconds since 1970 have 16 digits, of which a spreadsheet keeps 15.
-    if starts and all(start and start >= 10**18 and start % 10**4 == 0 for start in starts):
+    if any(starts) and all(start >= 10**18 and start % 10**4 == 0 for start in starts if start):
         warnings.warn(
             "a spreadsheet has rounded the start times to 15 digits or fewer, so start_ns is left unknown: "
             "read the profiler's own file to keep them",
             stacklevel=5,
         )
-        return [None] * len(starts)
-    return starts
+        starts = [None] * len(starts)
+    return integer_column(starts)

@@ -1,4 +1,4 @@
-"""What one event of a trace says: its kind, its times and the facts in its arguments."""
+"""One event of a torch.profiler trace, from its JSON: its kind, its times and what its arguments say."""
 
 import functools
 import math
@@ -8,106 +8,108 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal
 
-from kernelbook.profiling.readers.remarks import Remarks
-from kernelbook.profiling.summary import arithmetic
-from kernelbook.profiling.table import UNKNOWN, Shape, Tensors, bits_of, parse_tensors
+from kernelbook.profiling.readers import flops, torch_inputs
+from kernelbook.profiling.readers.trace_json import TraceWarnings
+from kernelbook.profiling.task_table import LONGEST_TASK_NS
+from kernelbook.profiling.tensors import UNKNOWN, Tensors, parse_tensors
 from kernelbook.runtime.text import printable
 
-Kind = Literal["work", "launch", "op", "annotation"]
+#: Work on the device, the host's call into CUDA that queues it, a torch op, or a `record_function` range.
+EventKind = Literal["kernel", "copy_or_fill", "api_call", "op", "annotation"]
+ON_DEVICE = ("kernel", "copy_or_fill")
 
-_KINDS: dict[str, Kind] = {
-    **dict.fromkeys(("kernel", "gpu_memcpy", "gpu_memset"), "work"),
+_KIND_OF_CATEGORY: dict[str, EventKind] = {
+    "kernel": "kernel",
+    **dict.fromkeys(("gpu_memcpy", "gpu_memset"), "copy_or_fill"),
     "cpu_op": "op",
     "user_annotation": "annotation",
     # The names in torch 1.
-    **dict.fromkeys(("memcpy", "memset"), "work"),
+    **dict.fromkeys(("memcpy", "memset"), "copy_or_fill"),
     "operator": "op",
 }
 # These are no work, or repeat the time of other events.
 _IGNORED = {"python_function", "gpu_user_annotation", "trace", "overhead", "cuda_sync", "cuda_event"}
-_LASTING = ("X", "B", "b")  # the phases of an event with a duration: complete, or begun here
-_FAULTS = (ArithmeticError, AttributeError, TypeError, ValueError)
+_PHASES_THAT_LAST = ("X", "B", "b")  # a complete event, and the beginning of one whose end is written apart
 _STEP = re.compile(r"ProfilerStep#([0-9]{1,18})")
 _NO_TENSORS = Tensors((), (), (), 0)
-_NOT_TENSORS = ("", "Scalar", "ScalarList", "GenericList")
-_NUMPY_NAMES = {
-    "float": "float32",
-    "double": "float64",
-    "half": "float16",
-    "signed char": "int8",
-    "unsigned char": "uint8",
-    "short int": "int16",
-    "short unsigned int": "uint16",
-    "int": "int32",
-    "unsigned int": "uint32",
-    "long int": "int64",
-    "long unsigned int": "uint64",
-    "complex<float>": "complex64",
-    "complex<double>": "complex128",
-}
+_LARGEST_INTEGER = 4 * 10**18  # so that the base time, a start and a duration add up within an int64
 
 
-@dataclass(slots=True)
-class Event:
-    kind: Kind
+@dataclass(slots=True, eq=False)
+class TraceEvent:
+    """Times are nanoseconds from the trace's base time. `end` is `start` if the duration is unknown."""
+
+    kind: EventKind
     name: str
     thread: str
-    start: int  # in nanoseconds
+    start: int
     end: int
-    place: int  # in the file's text
+    offset: int  # in the file's text, to name the line in a warning
+    has_start: bool = True
+    has_duration: bool = True
     correlation: int | None = None  # shared by a launch and the device work that it queued
+    external_id: int | None = None  # shared by an op and the device work that it launched
     op_type: str | None = None
-    reported: bool = False
-    replayed: bool = False
+    is_report: bool = False  # a range of `kb.profiling.report`
+    replayed: bool = False  # from a CUDA graph
+    lost: bool = False  # not in the file: it stands in for work that was launched and not recorded
     inputs: Tensors = UNKNOWN
     outputs: Tensors = UNKNOWN
+    flops: float | None = None
+    at_least_bytes: int | None = None
     blocks: int | None = None
     device: int | None = None
     stream: int | None = None
-    parent: "Event | None" = None
+    step: int | None = None  # the number of a ProfilerStep range
+    parent: "TraceEvent | None" = None  # the innermost range around it on its thread
     holds_report: bool = False
-    step: int | None = None  # if it is one
-    flops: float | None = None
+
+    def forget_duration(self) -> None:
+        self.has_duration, self.end = False, self.start
 
 
-def event_of(fields: Any, place: int, remarks: Remarks) -> Event | None:
-    """None for an event of no use. Only device work with no sound time is an error: the total needs it."""
-    if not isinstance(fields, dict) or fields.get("ph") not in _LASTING:
+def parse_event(fields: Any, offset: int, faults: TraceWarnings) -> TraceEvent | None:
+    """None for an event of no use. One with a damaged time is kept, so that it can be counted as untimed."""
+    if not isinstance(fields, dict):
+        return None
+    if (phase := fields.get("ph")) not in _PHASES_THAT_LAST:
+        if phase == "M" and fields.get("args") == {"name": "Ascend Hardware"}:
+            raise ValueError(
+                "an Ascend timeline has no shapes: pass the kernel_details.csv or op_summary beside it"
+            )
         return None
     category, name = str(fields.get("cat", "")).lower(), fields.get("name")
     if category in _IGNORED:
         return None
-    kind = "launch" if category.endswith(("runtime", "_driver")) else _KINDS.get(category)  # of any vendor
-    if not kind or fields["ph"] != "X":
-        remarks.add(
+    # By the ending, so that any vendor's calls are read: cuda_runtime, xpu_runtime, privateuse1_driver.
+    kind = "api_call" if category.endswith(("runtime", "_driver")) else _KIND_OF_CATEGORY.get(category)
+    if not kind:
+        faults.add_minor(
             f"category {category}",
-            place,
+            offset,
             f"events of the category {category[:40]!r} are left out, as they are not in the form of torch's "
             "kernels or ops: ui.perfetto.dev shows them",
         )
         return None
-    try:
-        if not isinstance(name, str):
-            raise ValueError("it has no name")
-        start, duration = integer(fields.get("ts"), "ts", 1000), integer(fields.get("dur"), "dur", 1000)
-    except ValueError as error:
-        complaint = f"the event {str(name)[:80]!r} is damaged: {error}"
-        if kind == "work":
-            raise ValueError(
-                f"line {remarks.line(place)}: {complaint}. Delete that event, or profile again"
-            ) from None
-        remarks.add("times", place, f"{complaint}. It is left out: profile again if you need it")
-        return None
-    thread = f"{fields.get('pid')} {fields.get('tid')}"
-    event = Event(kind, _label(name), sys.intern(thread), start, start + duration, place)
+    if not isinstance(name, str):
+        name = "(unnamed)"
+        faults.add("name", offset, f"an event has no name, and is called {name}")
+    start, duration = exact_integer(fields.get("ts"), 1000), exact_integer(fields.get("dur"), 1000)
+    thread = sys.intern(f"{fields.get('pid')} {fields.get('tid')}")
+    event = TraceEvent(kind, _label(name), thread, start=start or 0, end=start or 0, offset=offset)
+    event.has_start = start is not None
+    if duration is None or phase != "X" or duration > LONGEST_TASK_NS:
+        event.has_duration = False
+    else:
+        event.end += duration
     if marked := _STEP.fullmatch(name):
         event.step = int(marked[1])
     try:
-        _add_facts(event, fields.get("args") or {})
-    except _FAULTS as error:
-        remarks.add(
+        _read_arguments(event, fields.get("args") or {})
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        faults.add(
             "arguments",
-            place,
+            offset,
             f"the arguments of {name[:80]!r} are damaged: {printable(str(error))}. Its time counts, "
             "without them: profile again if you need them",
         )
@@ -120,89 +122,63 @@ def _label(name: str) -> str:
     return "ProfilerStep*" if name.startswith("ProfilerStep#") else name.encode(errors="replace").decode()
 
 
-def _add_facts(event: Event, args: dict[str, Any]) -> None:
-    if event.kind == "launch":
-        event.start = event.end = (event.start + event.end) // 2  # its clock is not quite that of the ranges
+def _read_arguments(event: TraceEvent, args: dict[str, Any]) -> None:
+    if event.kind == "api_call":
         event.replayed = "GraphLaunch" in event.name
-        event.correlation = _optional(args, "correlation")
-    elif event.kind == "work":
+        event.correlation = _optional_count(args, "correlation")
+        return
+    if type(external_id := args.get("External id")) is int:
+        event.external_id = external_id or None
+    if event.kind in ON_DEVICE:
         event.replayed = bool(args.get("graph id"))
-        event.correlation = _optional(args, "correlation")
-        event.device, event.stream = _optional(args, "device"), _optional(args, "stream")
+        event.correlation = _optional_count(args, "correlation")
+        event.device, event.stream = _optional_count(args, "device"), _optional_count(args, "stream")
         if grid := args.get("grid"):
             event.blocks = _blocks(*grid)
     elif "OP Type" in args:
-        event.reported, event.op_type = True, _label(str(args["OP Type"]))
-        event.blocks, event.stream = _optional(args, "Block Num"), _optional(args, "Stream")
-        event.inputs = _reported(*map(args.get, ("Input Shapes", "Input Data Types", "Input Formats")))
-        event.outputs = _reported(*map(args.get, ("Output Shapes", "Output Data Types", "Output Formats")))
+        event.is_report, event.op_type = True, _label(str(args["OP Type"]))
+        event.blocks, event.stream = _optional_count(args, "Block Num"), _optional_count(args, "Stream")
+        inputs = _reported(*map(args.get, ("Input Shapes", "Input Data Types", "Input Formats")))
+        outputs = _reported(*map(args.get, ("Output Shapes", "Output Data Types", "Output Formats")))
+        if (inputs, outputs) != (_NO_TENSORS, _NO_TENSORS):  # a report has a tensor, so these were lost
+            event.inputs, event.outputs = inputs, outputs
     elif event.kind == "op":
         event.op_type = event.name
         dims = args.get("Input Dims", args.get("Input dims"))  # torch 1.8 has the second
         if dims and "Input type" in args:
-            event.inputs = _arguments(dims, args["Input type"], args.get("Input Strides") or [()] * len(dims))
-            event.flops = arithmetic.of_torch(event.name, dims, args.get("Concrete Inputs", ()))
+            strides, values = args.get("Input Strides"), args.get("Concrete Inputs", ())
+            event.inputs = torch_inputs.input_tensors(dims, args["Input type"], strides)
+            event.at_least_bytes = torch_inputs.at_least_bytes(event.name, event.inputs, values)
+            if event.name in flops.TORCH_OPS and torch_inputs.all_dense(dims, strides):
+                event.flops = flops.of_torch(event.name, dims, values)
 
 
 @functools.lru_cache(maxsize=4096)
 def _blocks(*grid: Any) -> int:
-    return integer(math.prod(integer(side, "grid") for side in grid), "grid")
+    return _count(math.prod(_count(side, "grid") for side in grid), "grid")
 
 
 @functools.lru_cache(maxsize=4096)
 def _reported(shapes: str | None, dtypes: str | None, formats: str | None) -> Tensors:
     """torch leaves out empty text, which is the shape of one scalar and the dtypes of no tensors."""
-    return parse_tensors(shapes or "", dtypes, formats) if dtypes else _NO_TENSORS
+    return parse_tensors(shapes or "", dtypes, formats) if shapes or dtypes else _NO_TENSORS
 
 
-def _arguments(dims: list[Any], types: list[str], strides: list[Any]) -> Tensors:
-    """The tensors among a torch op's arguments. What it returns is not recorded."""
-    shapes: list[Any] = []
-    dtypes: list[str | None] = []
-    stored: list[Any] = []
-    for extents, kind, steps in zip(dims, types, strides, strict=True):
-        if kind == "TensorList":
-            if not extents:  # torch leaves a long list out
-                return UNKNOWN
-            shapes += extents
-            dtypes += [None] * len(extents)
-        elif kind not in _NOT_TENSORS:
-            shapes.append(extents)
-            dtypes.append(_dtype(kind))
-            stored.append(_stored(extents, steps) if steps else extents)
-    return _sized(tuple(map(tuple, shapes)), tuple(dtypes), tuple(map(tuple, stored)))
-
-
-def _stored(extents: list[Any], strides: list[Any]) -> list[int]:
-    """An expanded tensor holds one element along each axis whose stride is 0."""
-    return [
-        extent if int(stride) else min(int(extent), 1)
-        for extent, stride in zip(extents, strides, strict=True)
-    ]
-
-
-@functools.lru_cache(maxsize=4096)
-def _sized(shapes: tuple[Shape, ...], dtypes: tuple[str | None, ...], stored: tuple[Shape, ...]) -> Tensors:
-    shapes, stored = (tuple(tuple(map(int, shape)) for shape in each) for each in (shapes, stored))
-    return Tensors(shapes, dtypes, bits=bits_of(stored, dtypes))
-
-
-@functools.lru_cache(maxsize=256)
-def _dtype(kind: str) -> str:
-    name = printable(kind.removeprefix("c10::").lower())
-    return _NUMPY_NAMES.get(name, name)
-
-
-def integer(value: Any, key: str, scale: int = 1) -> int:
-    """Decimal keeps every digit of a timestamp, and takes a number that was written as text."""
+def exact_integer(value: Any, scale: int = 1) -> int | None:
+    """A JSON number, or one written as text, times `scale`. None if it is no number, or is negative."""
     try:
-        if 0 <= (number := (value if type(value) in (int, Decimal) else Decimal(value)) * scale) < 2**62:
-            return round(number)
-    except (ArithmeticError, TypeError, ValueError):
-        pass
-    raise ValueError(f"{key} is {str(value)[:40]!r}, not a count or a time")
+        number = (value if type(value) in (int, Decimal) else Decimal(str(value))) * scale
+        return round(number) if 0 <= number < _LARGEST_INTEGER else None
+    except ArithmeticError:
+        return None
 
 
-def _optional(args: dict[str, Any], key: str) -> int | None:
+def _count(value: Any, key: str) -> int:
+    if (number := exact_integer(value)) is None:
+        raise ValueError(f"{key} is {str(value)[:40]!r}, not a count")
+    return number
+
+
+def _optional_count(args: dict[str, Any], key: str) -> int | None:
     value = args.get(key)
-    return None if value in (None, -1) else integer(value, key)
+    return None if value in (None, -1) else _count(value, key)

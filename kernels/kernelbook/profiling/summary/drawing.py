@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from kernelbook.profiling.summary.tables import cell
+from kernelbook.profiling.summary.formatting import format_cell
 from kernelbook.profiling.summary.timeline import intervals, merged, require_tasks
 
 _MOST_BARS, _MOST_LANES = 4000, 200
@@ -20,7 +20,8 @@ def draw(tasks: pd.DataFrame, *, ops: int = 0) -> Any:
     """A matplotlib figure of a table from `read`: for each device, when it computed and when it communicated.
 
     Below those come lanes for the device's `ops` costliest ops, in order of their first tasks. A dotted line
-    marks the start of each step. Gaps too narrow to see are closed.
+    marks the start of each step. Gaps too narrow to see are closed. If some tasks have no times, the title
+    says how many, since a gap may then be one of them.
     """
     require_tasks(tasks)
     if not (isinstance(ops, numbers.Integral) and int(ops) >= 0):
@@ -29,6 +30,7 @@ def draw(tasks: pd.DataFrame, *, ops: int = 0) -> Any:
 
     tasks = tasks.reset_index(drop=True)
     spans = intervals(tasks)
+    spans = spans[spans.placed].copy()
     if spans.empty:
         raise ValueError("no task has a start time and a duration, so there is no timeline to draw")
     spans[["start_ns", "end_ns"]] -= spans.start_ns.min()
@@ -45,21 +47,23 @@ def draw(tasks: pd.DataFrame, *, ops: int = 0) -> Any:
     ax.vlines(steps, -0.6, len(lanes) - 0.4, color="grey", linestyle=":", linewidth=1)
     ax.set_yticks(range(len(lanes)), [label for label, *_ in lanes], parse_math=False)
     ax.set(xlabel="milliseconds since the first task", ylim=(len(lanes) - 0.4, -0.6))
+    if left_out := len(tasks) - len(spans):
+        ax.set_title(f"Not drawn: {left_out:,} of {len(tasks):,} tasks, with no start or duration", size=9)
     # Until pyplot has drawn something, Jupyter would show a figure as a line of text.
     vars(figure)["_repr_png_"] = functools.partial(_png, figure)
     return figure
 
 
 def _lanes(spans: pd.DataFrame, ops: int) -> Iterator[tuple[str, str, pd.DataFrame]]:
-    """The label, colour and intervals of each."""
+    """The label, colour and intervals of each lane, from the top."""
     for device, own in spans.groupby("device", dropna=False):
         prefix = "" if pd.isna(device) else f"device {device}: "
-        for talks, rows in own.groupby("talks"):
-            label, colour = ("communication", _COMMUNICATION) if talks else ("compute", _COMPUTE)
+        for communicates, rows in own.groupby("communicates"):
+            label, colour = ("communication", _COMMUNICATION) if communicates else ("compute", _COMPUTE)
             yield prefix + label, colour, rows
         costliest = own.groupby("op").us.sum().nlargest(ops).index
         for op, rows in own[own.op.isin(costliest)].groupby("op", sort=False):
-            yield cell(op, "{}", _LABEL_CHARACTERS), _OP, rows
+            yield format_cell(op, "{}", _LABEL_CHARACTERS), _OP, rows
 
 
 def _png(figure: Any) -> bytes:

@@ -14,8 +14,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from kernelbook import cli
 from kernelbook.lessons.profiling import capture
 from kernelbook.profiling import compare, draw, read, summarise
-from kernelbook.profiling.readers.reading import parse
-from kernelbook.profiling.summary import arithmetic
+from kernelbook.profiling.readers import flops
+from kernelbook.profiling.reading import parse
 from kernelbook.profiling.summary.timeline import PARTS
 
 HEADER = "Step Id,Device_id,Name,Accelerator Core,Start Time(us),Duration(us)\n"
@@ -132,13 +132,13 @@ def test_flops_of_the_convolutions_that_only_a_gpu_runs(op, given, like):
     dims, values = [shapes.get(name, []) for name in names], [str(options.get(name, "")) for name in names]
     with FlopCounterMode(display=False) as counted:
         like(*map(torch.ones, shapes.values()), groups=given.get("groups", 1), **options)
-    assert arithmetic.of_torch(f"aten::{op}", dims, values) == counted.get_total_flops() > 0
+    assert flops.of_torch(f"aten::{op}", dims, values) == counted.get_total_flops() > 0
 
 
 @pytest.mark.parametrize("written", [int, float, str])
 def test_flops_do_not_depend_on_how_extents_are_written(written):
     dims = [[written(extent) for extent in shape] for shape in ((3, 5), (5, 7))]
-    assert arithmetic.of_torch("aten::mm", dims, ()) == 210
+    assert flops.of_torch("aten::mm", dims, ()) == 210
 
 
 def test_a_copy_from_the_host_is_not_held_against_the_memory():

@@ -29,12 +29,13 @@ def read(path: str | os.PathLike[str]) -> pd.DataFrame:
     Returns:
         The columns `name`, `op_type`, `core`, `duration_us`, `input_shapes`, `input_dtypes`,
         `input_formats`, the same three for `output`, `bytes`, `start_ns`, `call_ns`, `blocks`, `device`,
-        `stream`, `kernel`, `replayed`, `end_ns`, `step`, `input_bytes`, `flops`, `limit` and any of Ascend's
-        pipe ratios. Shapes are tuples of tuples. What the profile does not say is missing, never 0. A trace
-        with no GPU work gives the host's ops instead, with `core` set to "CPU".
+        `stream`, `kernel`, `replayed`, `end_ns`, `step`, `input_bytes`, `flops`, `limit`, `at_least_bytes`,
+        `lost` and any of Ascend's pipe ratios. Shapes are tuples of tuples. What the profile does not say is
+        missing, never 0. A launch whose work was not recorded has a row with no times, and `lost` set. A
+        trace with no GPU work gives the host's ops instead, with `core` set to "CPU".
 
     Warns:
-        UserWarning: For events that are left out or cannot be right. The message names the line.
+        UserWarning: For events that are left out, lost or without a true time. The message names the line.
 
     Raises:
         ValueError: If the file is none of these, or is damaged. The message names the file and the line.
@@ -61,14 +62,17 @@ def parse(contents: bytes) -> pd.DataFrame:
     if contents.startswith(_WORKBOOKS):
         raise ValueError("this is a workbook or an archive: unpack it, or save the sheet as CSV UTF-8")
     if _JSON.match(contents) or b'"traceEvents"' in contents[:4096]:
-        return kineto.tasks(contents.decode("utf-8-sig", "replace"))  # torch copies stray bytes into names
+        return kineto.read_tasks(
+            contents.decode("utf-8-sig", "replace")
+        )  # torch copies stray bytes into names
     try:
-        return msprof.tasks(io.TextIOWrapper(io.BytesIO(contents), "utf-8-sig", newline=""))
+        return msprof.read_tasks(io.TextIOWrapper(io.BytesIO(contents), "utf-8-sig", newline=""))
     except UnicodeDecodeError:
         raise ValueError("this is not UTF-8 text: save it as UTF-8 (in a spreadsheet, CSV UTF-8)") from None
 
 
 def _contents(path: Path) -> bytes:
+    """The file's bytes, decompressed if it is gzipped."""
     with path.open("rb") as file:
         _check_size(os.fstat(file.fileno()).st_size)
         # A pipe has no size, and can be read only once.
