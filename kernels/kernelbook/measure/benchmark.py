@@ -16,6 +16,7 @@ from kernelbook.measure.timer import Call, Timing
 from kernelbook.runtime import emulator, gpu
 from kernelbook.runtime.arrays.dtypes import float32
 from kernelbook.runtime.text import code_span, markdown_table
+from kernelbook.runtime.torch.modes import graph_break
 
 _LOOP_US = 5000  # how long one sample of Python's time should take
 _SHORTEST_KERNEL_US = 0.4  # no card runs a kernel in less, so a quicker call launched none
@@ -76,6 +77,7 @@ class Benchmark:
         }
 
 
+@graph_break
 def benchmark(calls: Mapping[str, Callable[[], object]], nbytes: int | None = None) -> Benchmark:
     """Time calls side by side: on the GPU, cold and warm and with no launch gaps, and in Python.
 
