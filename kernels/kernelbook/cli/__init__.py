@@ -1,4 +1,7 @@
-"""The `kernelbook` command. Each part is imported late, so that `doctor` runs where the others cannot."""
+"""The `kernelbook` command and its options.
+
+A subcommand is imported only when it runs, so that `doctor` works where the others' packages are missing.
+"""
 
 import sys
 from typing import Any

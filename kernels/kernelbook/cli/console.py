@@ -1,4 +1,4 @@
-"""What every command does alike: its errors are one line of plain text, and it can be piped."""
+"""What the commands share: an error is one line with no control characters, and a closed pipe is no error."""
 
 import argparse
 import io

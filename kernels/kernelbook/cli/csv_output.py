@@ -1,4 +1,4 @@
-"""A table as CSV, in which other people's text stays text."""
+"""The commands' CSV output, escaped so that a spreadsheet never takes a name in it for a formula."""
 
 import pandas as pd
 

@@ -1,8 +1,8 @@
 """The disk cache of compiled code.
 
 An entry is its payload followed by the payload's SHA-256, so damage is noticed and repaired by building
-again. The digest trails because a program still runs with bytes after its end. Entries appear by an
-atomic rename, so processes that race only repeat each other's work.
+again. The digest comes last so that an entry which is an executable can be run as it lies. Entries appear
+by an atomic rename, so two processes that build the same one only repeat each other's work.
 """
 
 import contextlib

@@ -91,9 +91,17 @@ def test_a_wrong_name_is_explained(name, message):
         kb.Kernel(KERNELS, name).compile()
 
 
-def test_a_wrong_name_in_a_whole_program_is_explained_too():
-    with pytest.raises(kb.CompileError, match=r"^no kernel named scal; found hidden"):
-        kb.Kernel(saved(KERNELS + HOST_CODE), "scal").compile()
+@pytest.mark.parametrize("name", ["scal", "helper"])
+def test_a_wrong_name_in_a_whole_program_is_explained_too(name):
+    file = saved(KERNELS + HOST_CODE + "__device__ void helper(float* x) { *x = 1; }")
+    with pytest.raises(kb.CompileError, match=f"^no kernel named {name}; found hidden"):
+        kb.Kernel(file, name).compile()
+
+
+def test_a_kernel_that_a_macro_declares_is_not_said_to_be_missing():
+    source = "#define DECLARE(name) template <class T> __global__ void name(T*) {}\nDECLARE(k)"
+    with pytest.raises(kb.CompileError, match="function template"):
+        kb.Kernel(source, "k").compile()
 
 
 def test_lines_lead_to_the_users_files(file):

@@ -129,6 +129,8 @@ def _full_name(snapshot: Snapshot, name: str, error: CompileError) -> str:
     """The name with the namespace that it lacked. For any other trouble, an error says what it is."""
     declared = declarations.kernels_in(snapshot.texts.values())
     meant, bare = declarations.matching(declared, name), declarations.bare_name(name)
+    if not meant and re.search("function template|overloaded function", str(error)):
+        raise error  # it exists, so a macro declares it
     if not meant:
         found = ", ".join(dict.fromkeys(each.name for each in declared)) or "no __global__ function"
         raise CompileError(f"no kernel named {bare}; found {found}") from None

@@ -60,6 +60,8 @@ def compile_kernel(snapshot: Snapshot, name: str, flags: Sequence[str]) -> tuple
         )
         ptx = (copy.scratch / "program.ptx").read_text("utf-8", errors="replace")
         symbols = dict(_STORED_ADDRESS.findall(ptx))
+        if f".entry {symbols.get('kernel')}(" not in ptx:  # it is a __device__ function or a variable
+            raise CompileError(f"{NAME_LOOKUP}(1): error: {name} is not a __global__ function")
         ptx = _STORED_ADDRESS.sub("", ptx).replace(f'"{copy.scratch}/', '"')
         (copy.scratch / "program.ptx").write_text(ptx, "utf-8")
         # A file may hold dozens of kernels, and only this one needs machine code.

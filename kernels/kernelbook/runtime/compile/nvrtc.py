@@ -10,7 +10,6 @@ from pathlib import Path
 
 from kernelbook.runtime.compile import binary
 from kernelbook.runtime.compile.binary import Binary, CompileError
-from kernelbook.runtime.compile.binary import KernelParameter as Parameter  # noqa: F401
 from kernelbook.runtime.compile.headers import Snapshot
 from kernelbook.runtime.compile.toolkit import include_folders, nvrtc_bindings
 from kernelbook.runtime.compile.toolkit import nvrtc_version as version

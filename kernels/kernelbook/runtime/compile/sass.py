@@ -1,4 +1,4 @@
-"""Machine code: disassembling a cubin and summarising its instructions."""
+"""SASS, the machine code that a card runs: disassembling a cubin, and counting its instructions."""
 
 import re
 import subprocess
@@ -18,13 +18,14 @@ def disassemble(cubin: bytes, symbol: str) -> str:
     _, listing = disk_cache.cached(("nvdisasm", cubin), lambda: _nvdisasm(cubin))
     sections = re.split(r"^//-+ \.text\.(\S+) +-+$", listing.decode(), flags=re.MULTILINE)
     section = dict(zip(sections[1::2], sections[2::2], strict=True))[symbol]
+    # Of the labels, only those that a branch names are kept.
     targets = {f"{label}:" for label in re.findall(r"`\((\.L_\w+)\)", section)}
     wanted = (line for line in section.splitlines() if opcodes(line) or line in targets)
     return "\n".join(re.sub(r"(?<=\*/)\s+", "  ", line.strip()) for line in wanted)
 
 
 def opcodes(sass: str, *prefixes: str) -> Counter[str]:
-    """How often each opcode stands in a listing, padding aside; with prefixes, only those that match."""
+    """How often each opcode occurs in a listing, without the NOPs that pad it. `prefixes` select opcodes."""
     names = (name for name in _INSTRUCTION.findall(sass) if name != "NOP")
     return Counter(sorted(name for name in names if name.startswith(prefixes or "")))
 
