@@ -152,7 +152,7 @@ def test_a_tuned_plan_is_right_repeatable_and_can_be_saved(uneven, matrix, tmp_p
 
 
 def test_bands_are_tuned_apart_and_their_plan_is_right(monkeypatch):
-    monkeypatch.setattr("kernelbook.spmv.tuning.bands.WORTH_SEARCHING", np.inf)
+    monkeypatch.setattr("kernelbook.spmv.tuning.band_search.WORTH_SEARCHING", np.inf)
     matrix = as_matrix(sparse.block_diag([generate(each, 300_000) for each in ("stencil_5", "block_fem")]))
     trials = tune(matrix, seconds=300, patience=4).trials
     assert "failed" not in set(trials.status)

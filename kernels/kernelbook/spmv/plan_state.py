@@ -26,6 +26,7 @@ from kernelbook.runtime.torch.modes import graph_break
 from kernelbook.runtime.torch.torch_private import may_use_launch_cache
 from kernelbook.spmv import ragged
 from kernelbook.spmv.launching import MatrixLaunch
+from kernelbook.spmv.matrix.csr import Matrix
 from kernelbook.spmv.matrix.device_scope import device_scope, wait_for_current_stream
 from kernelbook.spmv.product import validation
 from kernelbook.spmv.product.readers_writer_lock import ReadersWriterLock
@@ -257,9 +258,9 @@ def state_with_key(key: int) -> PlanState:
 
 
 def _is_on_host(A: Any) -> bool:
-    if scipy.sparse.issparse(A) or isinstance(A, str | os.PathLike):
-        return True
-    return getattr(A, "is_cpu", False) or getattr(A, "device", None) == HOST  # a tensor, or a `Matrix`
+    if isinstance(A, Matrix):
+        return A.device == HOST
+    return scipy.sparse.issparse(A) or isinstance(A, str | os.PathLike) or getattr(A, "is_cpu", False)
 
 
 def _transposed_operator(operator: SparseOperator) -> SparseOperator:
