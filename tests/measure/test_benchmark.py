@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import kernelbook as kb
-from kernelbook.measure.benchmark import Benchmark, Entry
+from kernelbook.measure.benchmark import Benchmark, Entry, _checked_entry
 from kernelbook.measure.timer import Timing
 from kernelbook.runtime import gpu
 
@@ -130,3 +130,13 @@ def test_the_emulator_is_never_timed():
         kb.benchmark({"mine": lambda: kernel(1, 1, (x,))})
     kernel(1, 1, (x,))
     assert x[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("finished_us", "copy_us", "note"), [(12, 5, ""), (12, 50, "check nbytes"), (900, 5, "another stream")]
+)
+def test_times_that_do_not_add_up_get_a_note(finished_us, copy_us, note):
+    ten, finished, copy = (Timing(us, us, us) for us in (10, finished_us, copy_us))
+    entry = _checked_entry(python=ten, cold=ten, warm=ten, finished=finished, copy=copy)
+    assert note in entry.note
+    assert (bool(entry.note), entry.cold is None) == (bool(note), note == "another stream")

@@ -1,5 +1,6 @@
 import functools
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -86,3 +87,20 @@ def test_a_replayed_batch_runs_without_python():
 def test_a_call_that_synchronises_is_refused():
     with pytest.raises(RuntimeError, match="waits for the GPU"):
         timer.time_device({"eager": lambda *arrays: gpu.synchronize}, lambda: random_pair(float32, 4), "warm")
+
+
+def test_an_unknown_cache_state_is_refused():
+    with pytest.raises(ValueError, match="pass 'cold' or 'warm'"):
+        timer.time_device({}, tuple, "hot")
+
+
+@pytest.mark.parametrize(("calls_before_it_waits", "gates"), [(0, 3), (1, 25)])
+def test_a_batch_gives_up_on_a_gate_that_is_always_open(monkeypatch, calls_before_it_waits, gates):
+    holds, answers = [], iter([False] * calls_before_it_waits)
+    monkeypatch.setattr(timer, "Gate", lambda: SimpleNamespace(hold=holds.append))
+    monkeypatch.setattr(
+        "cupy.cuda.Event", lambda: SimpleNamespace(record=dict, synchronize=dict, done=next(answers, True))
+    )
+    with pytest.raises(timer.SynchronizingCallError, match="mine waits for the GPU"):
+        timer.Batch("mine", [dict])()
+    assert len(holds) == gates

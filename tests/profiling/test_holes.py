@@ -287,3 +287,8 @@ def test_nested_arguments_are_read_after_a_name_that_is_not_json():
 def test_a_value_past_pythons_limits_costs_only_itself(value):
     contents = trace([event("kernel", "k", 5, 2, odd="VALUE")]).replace(b'"VALUE"', value)
     assert warned(contents, "too large or too deep").duration_us.tolist() == [2]
+
+
+def test_a_comparison_takes_no_roof(capsys):
+    assert cli.main(["profile", "a.json", "b.json", "--roof-tflops", "1"]) == 1
+    assert "leave them out of a comparison" in capsys.readouterr().err

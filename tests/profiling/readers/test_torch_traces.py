@@ -91,7 +91,7 @@ def test_each_product_of_a_backward_has_its_own_shapes(traced):
     assert dict(zip(ours.input_shapes, ours.total_us, strict=True)) == pytest.approx(theirs)
 
 
-def test_names_with_quotes_come_back_whole(traced):
+def test_names_with_quotes_come_back_whole(traced, tmp_path):
     pieces = ['"', '"', "{", "}", "[", "]", ",", ": ", "a", '"pid": 1', '"ph": 7']
     draw = random.Random(0)
     names = ['layer "a"', '{"k": 1}', *("".join(draw.choices(pieces, k=6)) for _ in range(300))]
@@ -102,7 +102,11 @@ def test_names_with_quotes_come_back_whole(traced):
             with record_function(name):
                 pass
 
-    assert traced(work)[0].name.tolist() == names
+    tasks, _ = traced(work)
+    # From 2.14, torch itself writes an apostrophe for each quote. The file's bytes say which this one does.
+    if b"layer 'a'" in (tmp_path / "trace.json").read_bytes():
+        names = [name.replace('"', "'") for name in names]
+    assert tasks.name.tolist() == names
 
 
 @pytest.mark.parametrize("name", ['{"k": 1}', "C:\\users\\", "two\nlines\t", "\x1b[2J", "größe"])
@@ -113,6 +117,25 @@ def test_an_odd_range_or_frame_loses_nothing(traced, name):
 
     tasks, _ = traced(work, with_stack=True)
     assert tasks.input_shapes.tolist() == [None, ((8, 8),)]
+
+
+@pytest.mark.gpu
+def test_ordinary_work_on_a_gpu_has_no_holes(traced):
+    x, image = torch.randn(256, 256, device="cuda"), torch.randn(2, 4, 9, 9, device="cuda")
+    convolution = torch.nn.Conv2d(4, 6, 3).cuda()
+
+    def work(profile):
+        convolution(image).sum().backward()
+        (x.to_sparse_csr() @ x).sort().values.nonzero().cpu()
+        x[:0].clone().zero_()
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            x.neg()
+        graph.replay()
+        torch.cuda.synchronize()
+
+    tasks, _ = traced(work, activities=(ProfilerActivity.CPU, ProfilerActivity.CUDA))
+    assert summarise(tasks).untimed == 0
+    assert tasks.flops[tasks.op_type.str.contains("mm", na=False)].isna().all()  # the only product is sparse
 
 
 @pytest.mark.gpu

@@ -156,6 +156,17 @@ def test_a_name_that_is_not_json_loses_nothing(category, position, name):
         assert_good(layout.replace(b"NAME", name))
 
 
+def test_a_frame_called_from_a_path_that_is_not_json_loses_nothing():
+    frame = event("python_function", "f", 0, 50, CallFrom="PATH")
+    assert_good(lined(frame, *GOOD, frame).replace(b"PATH", b'{"k": 1}:1'))
+
+
+def test_many_unknown_categories_share_a_warning():
+    with pytest.warns(UserWarning, match="are left out") as remarks:
+        assert_good(lined(*GOOD, *(event(f"odd{i}", "x", 90, 1) for i in range(50))))
+    assert len(remarks) == 21
+
+
 @pytest.mark.parametrize("style", [{"indent": 1}, {"sort_keys": True}, {"separators": (",", ":")}])
 def test_a_trace_that_a_script_saved_again_reads_the_same(style):
     events = [*GOOD, event("user_annotation", 'a"}, {"ph": "X", \\', 0, 50, notes=[{"a": 1}, {"a": 2}])]

@@ -206,13 +206,17 @@ class TraceJson:
         if not is_one_event:
             line = self._faults.line(offset)
             raise ValueError(f"line {line} {complaint}: mend that line, or export the trace again")
+        fields = _readable_fields(event)
+        # torch 2.14 leaves a frame's "CallFrom" unescaped. Frames give no rows, so nothing is lost with it.
+        if fields.get("cat") == "python_function":
+            return []
         self._faults.add(
             "not JSON",
             offset,
             f"the event {complaint}, so only its sound fields are read: look for a quote in an argument, "
             "or export the trace again",
         )
-        return [_readable_fields(event)]
+        return [fields]
 
 
 def _decode(text: str, start: int) -> tuple[Any, int]:
