@@ -9,6 +9,7 @@ import scipy.sparse as sparse
 import torch
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import checkpoint
 
 from kernelbook.runtime import gpu
 from kernelbook.spmv import build, cg, load
@@ -202,3 +203,26 @@ def test_a_traced_product_refuses_an_out_of_another_dtype(plan):
     x = leaf(3).detach()
     with pytest.raises(TypeError, match="dtype and device of x"):
         make_fx(lambda x: plan(x, out=x.float()))(x)
+
+
+def test_a_product_inside_a_checkpoint_or_a_function_of_the_users_can_be_compiled(plan):
+    def checkpointed(plan, x):
+        return checkpoint(lambda x: plan.T @ (plan @ x).square(), x, use_reentrant=False)
+
+    class Product(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: plan @ x)
+        backward = staticmethod(lambda ctx, grad: plan.T @ grad)
+
+    compiled, x = torch.compile(checkpointed, fullgraph=True, backend=BACKEND), leaf(3)
+    for each, dense in (plan, DENSE), (build(-A, "warp_per_row", compress=False), -DENSE):
+        found, expected = (
+            torch.autograd.grad(f(y, x).sum(), x)[0] for f, y in ((compiled, each), (checkpointed, dense))
+        )
+        assert torch.equal(found, expected)
+    y = torch.compile(lambda x: Product.apply(x), fullgraph=True, backend=BACKEND)(x)
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], DENSE.sum(0))
+
+
+def test_compiled_numpy_code_can_multiply(plan):
+    y = torch.compile(lambda x: plan @ x + 1, backend=BACKEND)(np.ones(3))
+    np.testing.assert_array_equal(y, A @ np.ones(3) + 1, strict=True)

@@ -6,7 +6,7 @@ import sys
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -38,6 +38,10 @@ class _PlanFields:
     #: compiles again for each value of an int that it finds in a module.
     _sizes: Any
     _transposed: bool
+
+    def __new__(cls, _sizes: Any, _transposed: bool) -> Self:
+        is_placeholder = type(_sizes).__name__ == "Proxy"
+        return object.__new__(_plan_in_a_graph() if is_placeholder else cls)
 
 
 class Plan(_PlanFields):
@@ -106,6 +110,8 @@ class Plan(_PlanFields):
             y = state.launch_cached(transposed, x, out, alpha, beta)
             if y is not None:
                 return y
+        if type(x).__module__ == "torch._numpy._ndarray":  # torch.compile's stand-in for a NumPy array
+            x = x.tensor
         if needs_torch_op(x, out):
             from kernelbook.spmv import torch_op
 
@@ -278,9 +284,24 @@ class Plan(_PlanFields):
         return self._state.operator(self._transposed)
 
 
+class _PlanInAGraph(Plan):
+    """See `_plan_in_a_graph`."""
+
+
 def state_of(plan: Plan) -> tuple[PlanState, bool]:
     """For the solver: the plan's state, and whether the plan is the transpose of that state's matrix."""
     return plan._state, plan._transposed
+
+
+@functools.cache
+def _plan_in_a_graph() -> type[Any]:
+    """The class of a plan whose `_sizes` is a placeholder in torch's graph.
+
+    torch looks inside it for that placeholder, as it must to pass a plan into the subgraph of a checkpoint or
+    an autograd.Function. `Plan` itself is not registered, so that no `tree_map` of a user's takes one apart.
+    """
+    sys.modules["torch"].export.register_dataclass(_PlanInAGraph)
+    return _PlanInAGraph
 
 
 def _is_compiling() -> bool:

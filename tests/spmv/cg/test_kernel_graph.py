@@ -39,6 +39,7 @@ def seen(monkeypatch):
         "cuGraphAddKernelNode": add_node,
         "cuGraphAddDependencies_v2": add_edges,
         "cuGraphInstantiate": lambda graph, flags: (FINE, "executable"),
+        "cuThreadExchangeStreamCaptureMode": lambda mode: (FINE, mode),
         "cuGraphDestroy": seen.destroyed.append,
         "cuGraphExecDestroy": seen.destroyed.append,
     }

@@ -1,6 +1,7 @@
 """These run on the card if there is one, and otherwise on the emulator."""
 
 import gc
+import itertools
 import threading
 
 import numpy as np
@@ -14,7 +15,7 @@ from kernelbook.runtime.arrays.transfer import to_device, to_host
 from kernelbook.runtime.arrays.views import HOST
 from kernelbook.runtime.numba_cuda import cuda
 from kernelbook.spmv import as_matrix, build, cg
-from kernelbook.spmv.cg import iteration
+from kernelbook.spmv.cg import iteration, loops
 from kernelbook.spmv.race import rival
 
 
@@ -274,6 +275,21 @@ def test_the_graph_takes_any_plans_launches(template, options):
     x, info = cg(build(A, template, **options).T, b, rtol=1e-12, M=1 / A.diagonal())
     assert info == 0
     assert miss(A, to_host(x), to_host(b)) <= 1.01e-12
+
+
+@pytest.mark.gpu
+def test_a_later_solve_reuses_the_graph_only_where_it_fits(monkeypatch):
+    A, b, graphs = grid(50), to_device(noise(2500)), []
+    plan, build_graph = build(A), loops.KernelGraph
+    monkeypatch.setattr(
+        loops, "KernelGraph", lambda *args, **named: graphs.append(1) or build_graph(*args, **named)
+    )
+    for scale, M in itertools.product((1, 2, 3), (None, 1 / A.diagonal())):
+        plan.update(scale * A)
+        for _ in range(5):
+            x, info = cg(plan, b, M=M)
+            assert (info, miss(scale * A, to_host(x), to_host(b)) <= 1e-5) == (0, True)
+    assert 6 <= len(graphs) < 20
 
 
 @pytest.mark.gpu

@@ -44,6 +44,84 @@ class SquaredNorms(NamedTuple):
     b: Fraction | None
 
 
+class Workspace(NamedTuple):
+    """Where a solve's arrays lie, which decides every argument of its launches.
+
+    One allocation holds the vectors r, p, q, x, b and any m, each padded with zeros, and then the structs
+    `State` and `Totals`.
+    """
+
+    size: int
+    dtype: np.dtype
+    device: int
+    preconditioned: bool
+    address: int = 0
+    mailbox: int = 0  # the address of the host memory that the kernels report to
+
+    @property
+    def vector_bytes(self) -> int:
+        return _ALIGNMENT * ceil_div(self.size * self.dtype.itemsize, _ALIGNMENT)
+
+    @property
+    def state_offset(self) -> int:
+        return (5 + self.preconditioned) * self.vector_bytes
+
+    @property
+    def totals_offset(self) -> int:
+        return self.state_offset + _ALIGNMENT
+
+    @property
+    def nbytes(self) -> int:
+        return self.totals_offset + 8 + 8 * _MOST_SUMS * self.summing_grid[0]
+
+    @property
+    def packs(self) -> int:
+        return ceil_div(self.size * self.dtype.itemsize, _PACK_BYTES)
+
+    @property
+    def summing_grid(self) -> tuple[int, int]:
+        """The blocks and threads of a kernel that sums over the vectors."""
+        threads, multiprocessors = _EMULATED_THREADS, _EMULATED_MULTIPROCESSORS
+        if self.device != HOST:
+            threads, multiprocessors = SUMMING_THREADS, gpu.card(self.device).multiprocessors
+        return min(ceil_div(self.packs, threads), SUMMING_BLOCKS_AN_SM * multiprocessors), threads
+
+    def specs(self) -> dict[str, LaunchSpec]:
+        r, p, q, x, b, m = (self.address + i * self.vector_bytes for i in range(6))
+        state, totals = self.address + self.state_offset, self.address + self.totals_offset
+        stop_report, magnifier = self.mailbox + 8 * _MOST_SUMS, np.float64(_MAGNIFIER)
+        common = {"m": m if self.preconditioned else 0, "packs": np.int32(self.packs)}
+        summing, each = self.summing_grid, (ceil_div(self.packs, THREADS), THREADS)
+
+        def spec(name: str, grid: tuple[int, int], **arguments: Any) -> LaunchSpec:
+            return LaunchSpec(kernel(name, self.dtype), *grid, arguments)
+
+        return {
+            "measure": spec(
+                "measure", summing, r=r, p=p, q=q, **common, state=state, totals=totals, report=stop_report
+            ),
+            "advance": spec("advance", each, x=x, r=r, p=p, q=q, **common, state=state),
+            "settle": spec("settle", each, out=x, x=x, r=r, p=p, **common, state=state),
+            "settle into q": spec("settle", each, out=q, x=x, r=r, p=p, **common, state=state),
+            "subtract": spec(
+                "subtract",
+                summing,
+                b=b,
+                q=q,
+                **common,
+                magnifier=magnifier,
+                totals=totals,
+                report=self.mailbox,
+            ),
+        }
+
+
+@functools.lru_cache(maxsize=32)
+def _packed_launches(workspace: Workspace) -> dict[str, PackedLaunch]:
+    """Packing is much of a small solve's time, and CuPy's pools often give the next the same addresses."""
+    return {name: PackedLaunch(spec, workspace.device) for name, spec in workspace.specs().items()}
+
+
 class Iteration:
     """It works on the current device and CuPy's current stream, which must be idle before it is dropped.
 
@@ -55,60 +133,24 @@ class Iteration:
         dtype: That of the vectors.
         device: A GPU's index, or `HOST` for the emulator.
         preconditioned: Whether there is an `m`, the diagonal of the preconditioner.
-
-    Attributes:
-        vector_specs: The two launches of an iteration that follow its product, q = A p.
     """
 
     def __init__(
         self, multiply: Callable[..., Any], *, size: int, dtype: np.dtype, device: int, preconditioned: bool
     ) -> None:
-        self._multiply, self.size, self.dtype, self.device = multiply, size, dtype, device
-        self.on_gpu = device != HOST
-        packs = ceil_div(size * dtype.itemsize, _PACK_BYTES)
-        threads = SUMMING_THREADS if self.on_gpu else _EMULATED_THREADS
-        multiprocessors = gpu.card(device).multiprocessors if self.on_gpu else _EMULATED_MULTIPROCESSORS
-        summing_grid = min(ceil_div(packs, threads), SUMMING_BLOCKS_AN_SM * multiprocessors), threads
-        elementwise_grid = ceil_div(packs, THREADS), THREADS
-
-        # One allocation holds the vectors, each padded with zeros, and then the structs State and Totals.
-        vector_bytes = _ALIGNMENT * ceil_div(size * dtype.itemsize, _ALIGNMENT)
-        vectors = 5 + preconditioned
-        state_offset = vectors * vector_bytes
-        totals_offset = state_offset + _ALIGNMENT
-        memory = self._zeros(totals_offset + 8 + 8 * _MOST_SUMS * summing_grid[0])
-        rows = memory[:state_offset].view(dtype).reshape(vectors, -1)
-        self.r, self.p, self.q, self.x, self.b = (rows[i, :size] for i in range(5))
-        self.m = rows[5, :size] if preconditioned else None
-        self._r_and_p, self._state = memory[: 2 * vector_bytes], memory[state_offset:][: _STATE.itemsize]
-        mailbox = self._host_zeros(_MOST_SUMS + 2)
-        self._sums, self._report = mailbox[:-2], mailbox[-2:].view(np.int64)
+        self._multiply, self.size, self.dtype, self.on_gpu = multiply, size, dtype, device != HOST
+        layout = Workspace(size, dtype, device, preconditioned)
+        memory, mailbox = self._zeros(layout.nbytes), self._host_zeros(_MOST_SUMS + 2)
         self._views = [view(mailbox), view(memory)]
-        self._stream = self._views[-1].stream()
+        self.workspace = layout._replace(mailbox=self._views[0].pointer, address=self._views[1].pointer)
+        self._stream = self._views[1].stream()
+        self._packed = _packed_launches(self.workspace) if self.on_gpu else None
 
-        sums, first = (each.pointer for each in self._views)
-        r, p, q, x, b, m = (first + i * vector_bytes if i < vectors else 0 for i in range(6))
-        state, totals, report = first + state_offset, first + totals_offset, sums + 8 * _MOST_SUMS
-        common = {"m": m, "packs": np.int32(packs)}
-
-        def spec(name: str, grid: tuple[int, int], **arguments: Any) -> LaunchSpec:
-            return LaunchSpec(kernel(name, dtype), *grid, arguments)
-
-        self.vector_specs = (
-            spec("measure", summing_grid, r=r, p=p, q=q, **common, state=state, totals=totals, report=report),
-            spec("advance", elementwise_grid, x=x, r=r, p=p, q=q, **common, state=state),
-        )
-        self._measure, self._advance = map(self._launcher, self.vector_specs)
-        self._settle, self._settle_into_q = (
-            self._launcher(spec("settle", elementwise_grid, out=out, x=x, r=r, p=p, **common, state=state))
-            for out in (x, q)
-        )
-        magnifier = np.float64(_MAGNIFIER)
-        self._subtract = self._launcher(
-            spec(
-                "subtract", summing_grid, b=b, q=q, **common, magnifier=magnifier, totals=totals, report=sums
-            )
-        )
+        vectors = memory[: layout.state_offset].view(dtype).reshape(5 + preconditioned, -1)
+        self.r, self.p, self.q, self.x, self.b = (vectors[i, :size] for i in range(5))
+        self.m = vectors[5, :size] if preconditioned else None
+        self._r_and_p, self._state = vectors[:2], memory[layout.state_offset :][: _STATE.itemsize]
+        self._sums, self._report = mailbox[:-2], mailbox[-2:].view(np.int64)
 
     @property
     def status(self) -> Status:
@@ -131,7 +173,7 @@ class Iteration:
 
     def squared_norms(self) -> SquaredNorms:
         """Turn q from A x into the true residual b - A x, and wait for its norm and that of b."""
-        self._subtract()
+        self._launch("subtract")
         self.wait()
         if self.m is not None and abs(self._sums[6]) != self.size:
             raise self._preconditioner_error()
@@ -160,22 +202,22 @@ class Iteration:
             self._state.set(state.view(np.uint8))
         else:
             self._state[:] = state.view(np.uint8)
-        self._advance()
+        self._launch("advance")
 
     def step(self) -> None:
         """Queue one iteration. Once the solve has stopped, it changes nothing but q."""
         self._multiply(self.p, out=self.q)
-        self._measure()
-        self._advance()
+        self._launch("measure")
+        self._launch("advance")
 
     def current_x(self) -> Array:
         """The solution so far, in an array that the next step overwrites."""
-        self._settle_into_q()
+        self._launch("settle into q")
         return self.q
 
     def settle(self) -> None:
         """Add to x any step that has been put off. Call it once, after a stop."""
-        self._settle()
+        self._launch("settle")
 
     def wait(self) -> None:
         if self.on_gpu:
@@ -183,11 +225,11 @@ class Iteration:
 
             cupy.cuda.runtime.streamSynchronize(self._stream)
 
-    def _launcher(self, spec: LaunchSpec) -> Callable[[], None]:
-        """A function that makes the launch. Packing the arguments is the slow part, so it is done once."""
-        if not self.on_gpu:
-            return functools.partial(spec.run, self._views)
-        return functools.partial(PackedLaunch(spec, self.device).launch, (), (), self._stream)
+    def _launch(self, name: str) -> None:
+        if self._packed:
+            self._packed[name].launch((), (), self._stream)
+        else:
+            self.workspace.specs()[name].run(self._views)
 
     def _zeros(self, nbytes: int) -> Array:
         if not self.on_gpu:

@@ -10,6 +10,7 @@ from typing import Any
 
 from kernelbook.runtime.launch import dependent_launch
 from kernelbook.runtime.launch.launch_spec import LaunchSpec, pack_arguments
+from kernelbook.spmv.matrix.device_scope import relaxed_capture_mode
 
 
 class KernelGraph:
@@ -49,7 +50,7 @@ class KernelGraph:
             (self._executable,) = _checked(driver.cuGraphInstantiate(graph, 0))
         finally:
             driver.cuGraphDestroy(graph)
-        weakref.finalize(self, driver.cuGraphExecDestroy, self._executable).atexit = False
+        weakref.finalize(self, _destroy, driver, self._executable, device).atexit = False
 
     def launch(self, stream: int) -> None:
         _checked(self._driver.cuGraphLaunch(self._executable, stream))
@@ -69,6 +70,12 @@ class KernelGraph:
             edge.type = int(driver.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC)
             edge.from_port = driver.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
         return edge
+
+
+def _destroy(driver: Any, executable: Any, device: int) -> None:
+    """It frees memory, from whichever thread drops the graph, so it could invalidate a capture."""
+    with relaxed_capture_mode(device):
+        driver.cuGraphExecDestroy(executable)
 
 
 def _checked(answer: tuple[Any, ...]) -> tuple[Any, ...]:

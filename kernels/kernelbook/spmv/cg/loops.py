@@ -1,6 +1,8 @@
 """The loops that repeat an iteration until its kernels report that the solve has stopped."""
 
+import weakref
 from collections.abc import Callable
+from typing import Any
 
 from kernelbook.runtime.arrays.views import View, view
 from kernelbook.spmv.cg.iteration import Iteration
@@ -10,6 +12,10 @@ from kernelbook.spmv.product.sparse_operator import SparseOperator
 #: A batch has about this many rows times iterations. A long one makes a graph that costs more to build, and
 #: runs on for longer after the stop. A short one has more gaps between graphs.
 BATCH_ROWS, SHORTEST_BATCH, LONGEST_BATCH = 2**24, 2, 8
+
+#: Each operator's last graph, and what its launches depend on. The next solve can often launch it again,
+#: since CuPy's pools tend to hand out the same addresses. A graph keeps none of that memory allocated.
+_LAST_GRAPHS: weakref.WeakKeyDictionary[SparseOperator, tuple[Any, KernelGraph]] = weakref.WeakKeyDictionary()
 
 
 def one_by_one(iteration: Iteration, after_each: Callable[[], object]) -> None:
@@ -32,21 +38,17 @@ class BatchedLoop:
     def __init__(self, iteration: Iteration, operator: SparseOperator | None) -> None:
         self._iteration, self._operator = iteration, operator
         self._length = min(max(BATCH_ROWS // iteration.size, SHORTEST_BATCH), LONGEST_BATCH)
-        self._graph: KernelGraph | None = None
-        self._scratch: View | None = None  # the graph holds only its address
 
     def run(self) -> None:
         import cupy
 
         iteration, stream = self._iteration, cupy.cuda.get_current_stream()
-        self._launch_from_python()  # this keeps the GPU busy while the graph is built, and may be enough
-        if iteration.running and self._operator and not self._graph:
-            self._graph = self._build_graph(self._operator)
+        graph, _scratch = self._graph_for(self._operator) if self._operator else (None, None)
         newer, older = (cupy.cuda.Event(disable_timing=True) for _ in range(2))
         older.record(stream)
         while iteration.running:
-            if self._graph:
-                self._graph.launch(stream.ptr)
+            if graph:
+                graph.launch(stream.ptr)
             else:
                 self._launch_from_python()
             newer.record(stream)
@@ -59,13 +61,20 @@ class BatchedLoop:
             if self._iteration.running:
                 self._iteration.step()
 
-    def _build_graph(self, operator: SparseOperator) -> KernelGraph:
-        p, q = view(self._iteration.p), view(self._iteration.q)
+    def _graph_for(self, operator: SparseOperator) -> tuple[KernelGraph | None, View | None]:
+        """A batch as a graph, and any scratch array that it needs. None if the solve has ended meanwhile."""
+        iteration, workspace = self._iteration, self._iteration.workspace
+        p, q = view(iteration.p), view(iteration.q)
         product = operator.launches_for(p, q)
-        self._scratch = product.scratch
-        return KernelGraph(
-            [*product.specs, *self._iteration.vector_specs],
-            pointers=[each.pointer for each in (p, q, product.scratch) if each],
-            repeats=self._length,
-            device=self._iteration.device,
-        )
+        pointers = [each.pointer for each in (p, q, product.scratch) if each]
+        key = workspace, pointers, self._length, [spec.kernel for spec in product.specs]
+        last_key, graph = _LAST_GRAPHS.get(operator, (None, None))
+        if key != last_key:
+            self._launch_from_python()  # this keeps the GPU busy while the graph is built, and may be enough
+            if not iteration.running:
+                return None, None
+            own = workspace.specs()
+            specs = [*product.specs, own["measure"], own["advance"]]
+            graph = KernelGraph(specs, pointers=pointers, repeats=self._length, device=workspace.device)
+            _LAST_GRAPHS[operator] = key, graph
+        return graph, product.scratch

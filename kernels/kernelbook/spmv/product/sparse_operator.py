@@ -98,24 +98,25 @@ class SparseOperator:
         """The template's own kernels take only a vector or a single column, of the matrix's dtype."""
         return x.shape[1:] not in ((), (1,)) or x.dtype != self.matrix.dtype
 
-    def prepare_spmm(self) -> None:
-        """It waits for the GPU the first time."""
+    def prepare_spmm(self) -> SpMM:
+        """The first call divides the rows, and waits for the GPU."""
         if self.spmm is None:
             with device_scope(self.matrix.device):
                 spmm = SpMM(self.matrix)
                 wait_for_current_stream(self.matrix.device)
             self.spmm = self.spmm or spmm  # another thread's may be in use by now
+        return self.spmm
 
     def launches_for(self, x: View, y: View, alpha: float = 1.0, beta: float = 0.0) -> ProductLaunches:
-        """The launches of y = alpha A x + beta y. If `uses_spmm(x)`, call `prepare_spmm` first."""
+        """The launches of y = alpha A x + beta y."""
         if not self.uses_spmm(x):
             specs = [launch.spec(x, y, alpha, beta) for launch in self.launches]
             return ProductLaunches(specs, [launch.views for launch in self.launches], self._keep_alive)
         if not y.size:
             return ProductLaunches([], [], self._keep_alive)
-        assert self.spmm
-        specs, scratch = self.spmm.specs(x, y, alpha, beta)
-        return ProductLaunches(specs, [self.spmm.views] * len(specs), self.spmm.keep_alive, scratch)
+        spmm = self.prepare_spmm()
+        specs, scratch = spmm.specs(x, y, alpha, beta)
+        return ProductLaunches(specs, [spmm.views] * len(specs), spmm.keep_alive, scratch)
 
     def multiply(self, x: View, y: View, alpha: float, beta: float) -> ProductLaunches:
         """Queue y = alpha A x + beta y on the stream of y, and return what was launched."""
