@@ -9,7 +9,7 @@ import pytest
 
 import kernelbook as kb
 from kernelbook import cli
-from kernelbook.cli import doctor
+from kernelbook.cli import console, doctor
 from kernelbook.cli.doctor import Machine, diagnose
 from kernelbook.runtime import environment, gpu
 
@@ -114,3 +114,29 @@ def test_a_missing_file_is_one_line_and_not_a_traceback(command, tmp_path, capsy
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith(f"kernelbook {command}: ")
     assert "absent" in line
+
+
+def test_a_machine_without_nvrtc_is_probed(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    machine = Machine.probe()
+    assert machine.nvrtc is None
+    assert machine.cuda in environment.CUDA_MAJORS
+
+
+def test_a_trial_that_gives_a_wrong_result_fails():
+    finding = doctor._try("emulator", lambda: doctor._launch(lambda: lambda *launch: None, lambda x: x))
+    assert "a test kernel gave" in finding.state
+
+
+def test_a_trial_that_fails_for_want_of_a_package_is_no_fault(monkeypatch):
+    monkeypatch.setattr(doctor, "_in_numba", lambda: 1 / 0)
+    machine = replace(HEALTHY, gxx=False, cupy=(), lacking=("numba-cuda",))
+    *_, numba = doctor._kernel_trials(machine, [])
+    assert numba == ("Numba listings", "does not work yet", "run the command above", True)
+
+
+def test_a_closed_pipe_is_no_error():
+    def write():
+        raise BrokenPipeError
+
+    assert console.exit_status("doctor", write) == 0

@@ -50,3 +50,11 @@ def test_an_old_file_keeps_its_mode_and_its_links(tmp_path):
     disk_cache.write_atomically(link, b"new")
     assert link.is_symlink()
     assert (old.read_bytes(), stat.S_IMODE(old.stat().st_mode)) == (b"new", 0o640)
+
+
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    disk_cache.write_atomically(pipe, b"through")
+    assert os.read(reader, 100) == b"through"
+    os.close(reader)

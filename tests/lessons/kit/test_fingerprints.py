@@ -201,3 +201,12 @@ def test_the_readers_own_modules_and_headers_count(tmp_path, monkeypatch):
         digests.add(digest_of(f"import cupy, my_sizes\nrungs = [lambda: my_sizes.THREADS, {raw}]"))
         del sys.modules["my_sizes"]
     assert len(digests) == 3
+
+
+@pytest.mark.parametrize("kernel", ["cupy.RawModule(path=file)", "cuda.jit(link=[file])(lambda x: 0)"])
+def test_a_file_that_a_kernel_loads_counts(kernel, tmp_path):
+    digests = set()
+    for version in "12":
+        (file := tmp_path / "code.ptx").write_text(version)
+        digests.add(digest_of(f"import cupy\nfrom numba import cuda\nfile = '{file}'\nrungs = [{kernel}]"))
+    assert len(digests) == 2

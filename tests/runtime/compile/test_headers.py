@@ -232,3 +232,9 @@ def test_the_fingerprint_has_no_paths_comments_or_layout():
     assert (
         kb.Kernel("", "k", ["-DA=1 -DB"]).fingerprint() != kb.Kernel("", "k", ["-DA=1", "-DB"]).fingerprint()
     )
+
+
+def test_two_headers_of_one_name_are_told_apart_in_an_error():
+    Path("sub/value.h").write_text('#include "../value.h"\nint broken = ;')
+    with pytest.raises(kb.CompileError, match=r"sub/value\.h\(2\): error"):
+        kb.Kernel('#include "sub/value.h"' + BODY, "k").compile()

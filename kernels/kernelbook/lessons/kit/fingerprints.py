@@ -84,7 +84,7 @@ def digest(value: Any) -> str:
 def _words(value: Any, seen: Seen) -> Iterator[str]:
     if isinstance(value, str):
         yield essence(value)  # it may be CUDA C++
-    elif library_of(type(value)) and value.dtype != object:
+    elif library_of(type(value)) and value.dtype != object:  # type: ignore[arg-type]
         array = to_host(value)
         yield f"{array.dtype} {array.shape} {hashlib.sha256(array.tobytes()).hexdigest()}"
     elif isinstance(value, types.ModuleType) or (isinstance(value, type) and not _is_readers(value)):

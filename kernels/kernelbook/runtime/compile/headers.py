@@ -208,7 +208,9 @@ class Snapshot:
 
 def _split_options(options: Sequence[str]) -> tuple[tuple[str, ...], list[str], list[str]]:
     """The other options, the folders of `-I` and its kin, and the headers of `--pre-include`."""
-    others, folders, headers = [], [], []
+    others: list[str] = []
+    folders: list[str] = []
+    headers: list[str] = []
     remaining = iter(options)
     for option in remaining:
         found = _PATH_OPTION.fullmatch(option)
@@ -224,7 +226,9 @@ def _split_options(options: Sequence[str]) -> tuple[tuple[str, ...], list[str], 
 
 @functools.lru_cache(maxsize=8192)  # torch's headers are 5,000 files
 def _includes_of(text: str) -> _Includes:
-    names, by_macro, names_in_macros = [], False, []
+    names: list[str] = []
+    names_in_macros: list[str] = []
+    by_macro = False
     for directive, operand in _DIRECTIVE.findall(text.replace("\\\n", "")):
         if directive == "include" and (name := _HEADER_NAME.match(operand)):
             names.append(name[0])
