@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from kernelbook.runtime.compile import toolkit
 from kernelbook.runtime.compile.sass import LISTING_ARCH
 from kernelbook.runtime.gpu import INSTALL_HINT, NoGPUError
 
 # numba-cuda 0.30 looks this alias up when it first compiles, and NumPy 2.5 removed it.
 vars(np).setdefault("row_stack", lambda arrays: np.vstack(arrays))
+toolkit.preload_nvrtc()  # or Numba takes whichever one torch has loaded, which may not fit the headers
 
 from numba import cuda
 
@@ -21,13 +23,14 @@ if getattr(cuda, "implementation", None) != "NVIDIA":
     raise ImportError(f"A Numba kernel needs numba-cuda, from a CUDA extra: {INSTALL_HINT}")
 
 from numba.core.errors import NumbaError
-from numba.cuda import compiler, dispatcher, types
+from numba.cuda import cgutils, compiler, dispatcher, types
 from numba.cuda.codegen import CUDACodeLibrary
 from numba.cuda.core.errors import NumbaDebugInfoWarning, NumbaPerformanceWarning
 from numba.cuda.core.sigutils import normalize_signature
 from numba.cuda.cudadrv import driver, nvvm
 from numba.cuda.dispatcher import CUDADispatcher
 from numba.cuda.extending import intrinsic
+from numba.cuda.np import arrayobj
 from numba.cuda.typing.typeof import typeof
 
 __all__ = [
@@ -35,6 +38,8 @@ __all__ = [
     "NumbaDebugInfoWarning",
     "NumbaError",
     "NumbaPerformanceWarning",
+    "arrayobj",
+    "cgutils",
     "compiler",
     "cuda",
     "dispatcher",

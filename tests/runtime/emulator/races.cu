@@ -21,13 +21,13 @@ __global__ void races(int* y, int how, int writer) {
 #define CASE(name) if (how == __LINE__)
   CASE(scalar) { if (t == writer) one = 5; y[t] = one; }
   CASE(constant_index) { if (t == writer) row[3] = 99; y[t] = row[3]; }
-  CASE(dynamic) { if (t == writer) dynamic[1] = 5; y[t] = dynamic[1]; }
-  CASE(file_scope) { if (t == writer) outside = 5; y[t] = outside; }
-  CASE(half) { if (t == writer) halves[1] = 5.f; y[t] = float(halves[1]); }
+  CASE(dynamic) { if (t == writer) dynamic[1] = t; y[t] = dynamic[1]; }
+  CASE(file_scope) { if (t == writer) outside = t; y[t] = outside; }
+  CASE(half) { if (t == writer) halves[1] = float(t); y[t] = float(halves[1]); }
   CASE(value_of_the_junk) { if (t == writer) flag = -1; y[t] = flag; }
   CASE(two_writes) { if (t == writer || t == 40) one = t + 1; }
   CASE(increment) { int* p = row; if (t == writer || t == 40) p[writer] += 1; }
-  CASE(restored) { if (t == writer) one = 5, one = 0; else y[t] = one; }
+  CASE(restored) { if (t == writer) *(volatile int*)&one = 5, *(volatile int*)&one = 0; else y[t] = one; }
   CASE(atomic_and_read) { if (t == writer) atomicAdd(&one, 1); else y[t] = one; }
   CASE(atomic_and_clearing) { if (t == writer) one = 0; atomicAdd(&one, 1); }
   CASE(within_a_warp) { if (t / 32 == writer / 32) row[t] += row[t ^ 1]; }
@@ -48,5 +48,5 @@ __global__ void races(int* y, int how, int writer) {
   CASE(fine_last_one_reads) { row[t] = 5; __threadfence_block(); y[t] = atomicAdd(&one, 1) == 63 ? row[t ^ 32] : 5; }
   CASE(fine_result_of_a_call) { pairs[t] = after_barrier(__half2(5.f, 5.f)); __syncthreads(); y[t] = float(pairs[0].x); }
 
-  CASE(overrun) { int* p = row; p[t + 1] = 0 * t + p[t + 1]; }
+  CASE(overrun) { int* p = row; if (t == 63) p[t + 1] = 0; }
 }

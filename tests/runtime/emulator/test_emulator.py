@@ -87,13 +87,14 @@ def test_misaligned_access_names_the_line():
 @pytest.mark.parametrize(
     ("how", "amount", "message"),
     [
-        (0, 4, "out of bounds: writes 4 bytes at byte 16 of array 0, which has 16"),
+        (0, 4, "out of bounds: writes 4 bytes at byte 16 of x, which has 16, at emulated.cu:45"),
         (1, -1, "out of bounds: reads 4 bytes at byte -4"),
         (1, 2**30, "out of bounds: reads"),
-        (2, 4, "index 4 of a fixed-size array"),
-        (3, 0, "crashed"),
+        (2, 4, "out of bounds: writes 4 bytes at byte 16 of __shared__ small, which has 16"),
+        (3, 0, "divides an integer by zero at emulated.cu:48"),
         (4, 0, "deadlock"),
-        (6, 17, "out of bounds: writes 17 bytes"),
+        (5, 0, "endless loop: is still running at emulated.cu:50"),
+        (6, 17, "out of bounds: writes 1 bytes at byte 16"),
     ],
 )
 def test_a_fault_is_reported_and_changes_nothing(how, amount, message):
@@ -103,14 +104,8 @@ def test_a_fault_is_reported_and_changes_nothing(how, amount, message):
     assert not around.any()
 
 
-def test_a_hang_is_ended(monkeypatch):
-    monkeypatch.setattr(emulator, "TIMEOUT_SECONDS", 0.3)
-    with pytest.raises(kb.KernelFault, match="still running"):
-        kb.Kernel(SOURCE, "misbehave")(1, 1, (np.zeros(4, np.int32), 5, 0))
-
-
 def test_read_only_memory_is_not_written():
-    with pytest.raises(kb.KernelFault, match="array 0, which is read-only"):
+    with pytest.raises(kb.KernelFault, match="writes to x, which is read-only"):
         kb.Kernel(SOURCE, "misbehave")(1, 1, (np.frombuffer(bytes(16), np.int32), 0, 1))
 
 
@@ -126,17 +121,19 @@ def test_overlapping_arrays_stay_one_memory():
 
 
 def test_a_large_launch_is_refused():
-    with pytest.raises(ValueError, match="at most 4,194,304 threads"):
+    with pytest.raises(emulator.TooMuchWorkError, match="at most 16,777,216 threads"):
         kb.Kernel(SOURCE, "coordinates")(2**20, 256, (np.zeros(4, np.int32),))
 
 
-def test_inline_ptx_compiles_but_is_not_imitated():
-    kernel = kb.Kernel('__global__ void k(float* x) { asm("tanh.approx.f32 %0, %0;" : "+f"(x[0])); }', "k")
-    assert "MUFU.TANH" in kernel.sass
-    with pytest.raises(
-        kb.CompileError, match=r"lacks inline PTX \(tanh.approx.f32\), so k runs only on a GPU"
-    ):
-        kernel(1, 1, (np.ones(1, np.float32),))
+def test_inline_ptx_runs(place):
+    source = """
+        __global__ void k(float* x) {
+          asm("{ .reg .f32 t; /* a comment */ mul.rn.f32 t, %0, 2.0; tanh.approx.f32 %0, t; }" : "+f"(x[0]));
+        }
+    """
+    x = place(np.ones(1, np.float32))
+    kb.Kernel(source, "k")(1, 1, (x,))
+    assert to_host(x)[0] == pytest.approx(np.tanh(2), rel=2**-11)
 
 
 def test_inline_ptx_elsewhere_in_the_file_does_no_harm():
@@ -178,13 +175,6 @@ def test_options_and_macros_are_a_cards(place):
     assert to_host(y).tolist() == [3, 4, 4, 1, 4, 2020]
 
 
-def test_an_option_that_cannot_be_honoured_is_refused():
-    with pytest.raises(ValueError, match="cannot honour the option --builtin-move-forward"):
-        kb.Kernel("__global__ void k(int*) {}", "k", ["--builtin-move-forward=false"])(
-            1, 1, (np.zeros(1, "i"),)
-        )
-
-
 @pytest.mark.parametrize(
     ("options", "flushes"),
     [(["--ftz=true"], True), (["--use_fast_math"], True), (["--use_fast_math", "--ftz=false"], False)],
@@ -221,22 +211,3 @@ def test_a_float_atomic_flushes_in_global_memory_alone(place):
     x = place(np.uint32([1, 0, 0]).view(np.float32))
     kb.Kernel(source, "k")(1, 1, (x,))
     assert to_host(x).view(np.uint32).tolist() == [1, 0, 1]
-
-
-@pytest.mark.parametrize(
-    ("statement", "option", "message"),
-    [
-        ("*x = __fadd_rz(*x, 1)", "-w", "lacks __fadd_rz, so"),
-        ("*x = __tanhf(*x)", "-w", "lacks __tanhf, so"),
-        ("*x = tanhf(*x)", "--use_fast_math", r"lacks tanh\.approx\.f32"),
-        (
-            'asm volatile("{ .reg .f32 t;\\n" "rcp.approx.f32 t, %0; mov.f32 %0, t; }" : "+f"(*x))',
-            "-w",
-            r"\(rcp",
-        ),
-    ],
-)
-def test_what_the_emulator_lacks_is_named(statement, option, message):
-    with pytest.raises(kb.CompileError, match=message) as caught:
-        kb.Kernel(f"__global__ void k(float* x) {{ {statement}; }}", "k", [option])(1, 1, (np.ones(1, "f"),))
-    assert "\n" not in str(caught.value)

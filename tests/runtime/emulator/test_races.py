@@ -40,11 +40,15 @@ def test_ordered_and_harmless_accesses_are_no_race(case):
 
 
 def test_a_race_in_a_string_names_its_lines():
-    source = "__global__ void k(int* y) {\n__shared__ int s;\nif (threadIdx.x == 0) s = 1;\n*y = s; }"
+    source = """__global__ void k(int* y) {
+        __shared__ int s;
+        if (threadIdx.x == 0) s = y[2];
+        y[threadIdx.x] = s;
+    }"""
     with pytest.raises(
-        kb.KernelFault, match=r"__shared__ s at kernel.cu:4, which thread 0 wrote at kernel.cu:3"
+        kb.KernelFault, match=r"__shared__ s at kernel.cu:3, which thread 1 read at kernel.cu:4"
     ):
-        kb.Kernel(source, "k")(1, 2, (np.zeros(1, np.int32),))
+        kb.Kernel(source, "k")(1, 2, (np.zeros(3, np.int32),))
 
 
 def test_a_pointer_cannot_leave_its_shared_array():

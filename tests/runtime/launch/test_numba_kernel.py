@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ from kernelbook.lessons.kit.intrinsics import load_pack, store_pack
 from kernelbook.runtime.arrays.dtypes import bfloat16
 from kernelbook.runtime.arrays.transfer import aligned_copy, to_device, to_host
 from kernelbook.runtime.launch.numba_kernel import NumbaKernel
-from kernelbook.runtime.numba import numba_compile
+from kernelbook.runtime.numba.emulated_kernel import emulated
 from kernelbook.runtime.numba_cuda import cuda, types
 
 from ..inline_ptx import instruction
@@ -53,15 +54,15 @@ def test_one_process_can_both_run_and_compile():
 
 def test_wrapping_a_kernel_again_compiles_nothing():
     NumbaKernel(reverse)(1, 8, (floats(8), True))
-    before = numba_compile.emulated.cache_info().misses
+    before = emulated.cache_info().misses
     NumbaKernel(reverse)(1, 4, (floats(4), True))
-    assert numba_compile.emulated.cache_info().misses == before
+    assert emulated.cache_info().misses == before
 
 
 @pytest.mark.parametrize(
     ("threads", "size", "wait", "message"),
     [
-        (8, 7, True, "out of bounds: reads 4 bytes at byte 28 of array 0"),
+        (8, 7, True, "out of bounds: reads 4 bytes at byte 28 of x, which has 28"),
         (33, 33, True, "out of bounds: writes 4 bytes at byte 128 of __shared__"),
         (8, 8, False, rf"race: .* at reverse:{reverse.py_func.__code__.co_firstlineno + 3}\b"),
     ],
@@ -155,14 +156,29 @@ def test_what_a_thread_raises_reaches_the_caller():
 
 
 def test_an_instruction_that_the_emulator_lacks_is_named():
-    coarse = instruction("tanh.approx.f32 $0, $1;", types.float32, "=f,f,f")
+    rank = instruction("mov.u32 $0, %cluster_ctarank;", types.uint32, "=r,f,f")
 
     @cuda.jit
-    def tanh(x):
-        x[0] = coarse(x[0], x[0])
+    def ranked(x):
+        x[0] = rank(x[0], x[0])
 
-    with pytest.raises(kb.NoGPUError, match=r"tanh\.approx\.f32.*only on GPU arrays"):
-        NumbaKernel(tanh)(1, 1, (floats(1),))
+    with pytest.raises(kb.NoGPUError, match=r"lacks clusters \(%cluster_ctarank\).*only on GPU arrays"):
+        NumbaKernel(ranked)(1, 1, (floats(1),))
+
+
+@pytest.mark.parametrize(
+    ("row", "column", "fault"), [(0, 3, "3 .* axis 1, which has 3"), (-3, 0, "-1 .* axis 0")]
+)
+def test_an_index_must_stay_within_its_axis(row, column, fault):
+    @cuda.jit
+    def pick(a, r, c):
+        a[-1, -1] = a[r, c]
+
+    a = floats(6).reshape(2, 3)
+    with pytest.raises(kb.KernelFault, match=f"out of bounds: uses index {fault}"):
+        NumbaKernel(pick)(1, 1, (a, row, column))
+    NumbaKernel(pick)(1, 1, (a, -2, 2))
+    assert a[1, 2] == 2
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -183,12 +199,13 @@ import numpy
 vars(numpy).pop("row_stack", None)
 from numba import cuda
 exec({source!r})
-from kernelbook.runtime.numba import numba_compile
-print(numba_compile.emulated(k, (cuda.types.float32[::1],)).translation.source, end="")
+from kernelbook.runtime.numba.emulated_kernel import emulated
+print(emulated(k, (cuda.types.float32[::1],)).ptx_with_lines(), end="")
 """
     exec(source, made := {"cuda": cuda})
-    here = numba_compile.emulated(made["k"], (types.float32[::1],)).translation.source
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == here
+    here = emulated(made["k"], (types.float32[::1],)).ptx_with_lines()
+    there = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert re.sub(r"_ZN\w+", "k", there) == re.sub(r"_ZN\w+", "k", here)  # a symbol has a serial number
 
 
 @pytest.mark.gpu

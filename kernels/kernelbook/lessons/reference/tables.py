@@ -92,7 +92,7 @@ def emulator_limits() -> Table:
     yield "threads", f"{emulator.MAX_THREADS:,}"
     yield "arrays", f"{emulator.MAX_BYTES >> 20} MiB"
     yield "shared memory for a block", f"{emulator.MAX_SHARED_BYTES >> 10} KiB"
-    yield "time", f"{emulator.TIMEOUT_SECONDS} s"
+    yield "steps", f"{emulator.MAX_STEPS:,}"
 
 
 _TABLES: tuple[Callable[..., Table], ...] = (

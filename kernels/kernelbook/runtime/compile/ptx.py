@@ -16,8 +16,9 @@ _STATEMENT = re.compile(
       | (?P<instruction>[@a-z][^;]*);""",
     re.VERBOSE,
 )
-_INSTRUCTION = re.compile(r"(?:@(\S+) )?([\w.:]+)(.*)")
-_OPERAND = re.compile(r"\{[^}]*\}|\([^)]*\)|[^,]+")
+_COMMENT = re.compile(r'("[^"\n]*")|//.*|/\*[\s\S]*?\*/')  # or a string, which may hold slashes
+_INSTRUCTION = re.compile(r"(?:@ ?(!? ?\S+) )?([\w.:]+(?: \.[a-z][\w.:]*)*)(.*)")
+_OPERAND = re.compile(r"(?:\{[^}]*\}|\([^)]*\)|\[[^]]*\]|[^,])+")
 
 
 class Instruction(NamedTuple):
@@ -28,7 +29,7 @@ class Instruction(NamedTuple):
 
 def statements(ptx: str) -> Iterator[tuple[str, str]]:
     """Each statement's kind (a group's name in `_STATEMENT`) and its text, on one line."""
-    code = re.sub(r"//.*", "", ptx)
+    code = _COMMENT.sub(r"\1", ptx)
     code = re.sub(r"\.section\s[^{]*\{[^}]*\}", "", code)  # tables for a debugger
     for found in _STATEMENT.finditer(code):
         kind = str(found.lastgroup)
@@ -37,7 +38,9 @@ def statements(ptx: str) -> Iterator[tuple[str, str]]:
 
 def instruction(text: str) -> Instruction:
     guard, opcode, operands = _INSTRUCTION.findall(text)[0]
-    return Instruction(guard or None, opcode, _OPERAND.findall(operands.replace(" ", "")))
+    return Instruction(
+        guard.replace(" ", "") or None, opcode.replace(" ", ""), _OPERAND.findall(operands.replace(" ", ""))
+    )
 
 
 def parameters(header: str) -> list[str]:

@@ -1,142 +1,182 @@
-"""Runs a CUDA C++ kernel on the CPU, for correctness only.
+"""Runs a kernel's PTX on the CPU, for correctness only, and stops at the first thing that a GPU forbids.
 
-g++ compiles the source against `cuda_on_cpu.h`, with a call to `scheduler.cpp` before every
-memory access. The result runs as a process of its own, so no fault of the kernel's can reach the caller.
+`listing.py` prepares the PTX for the interpreter, which is C++, in `interpreter/`. That checks each access
+before it makes it, so it can work on the caller's own arrays. If the launch fails it puts back what it wrote.
 """
 
+import contextlib
 import ctypes
-import io
 import math
-import signal
+import re
 import struct
-import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from kernelbook.runtime.arrays.views import HOST, View
-from kernelbook.runtime.emulator import program
-from kernelbook.runtime.launch.arguments import Dim
+from kernelbook.runtime.emulator import library
+from kernelbook.runtime.emulator.errors import KernelFault, TooMuchWorkError, UnsupportedInstructionError
+from kernelbook.runtime.emulator.loading import Compiled, LoadedKernel, bytes_of, load
 from kernelbook.runtime.text import printable
 
-MAX_THREADS = 2**22
+__all__ = ["KernelFault", "TooMuchWorkError", "UnsupportedInstructionError", "run", "step_budget"]
+
+MAX_THREADS = 2**24
 MAX_BYTES = 2**28
 MAX_SHARED_BYTES = 227 * 1024  # an H100's
-TIMEOUT_SECONDS = 120
+#: A step is about one instruction of a warp, or one lane's access to memory.
+#: The race check counts time in 32 bits, which this limit keeps from overflowing.
+MAX_STEPS = 4_000_000_000
 
 #: One access to memory: `array` counts the arrays among the arguments, and `offset` and `size` are in bytes.
-#: An update such as `x[i] += 1` may appear as its read alone.
 ACCESS = np.dtype([(field, np.int64) for field in ("block", "thread", "array", "offset", "size", "write")])
 
 #: Set while calls are being timed: the emulator's time says nothing about a kernel.
 TIMING = ContextVar("timing", default=False)
 
-_ADDRESS_TAKEN = 75  # the scheduler's exit status when its own memory is where an array has to go
 
-Span = tuple[int, int]
+@dataclass
+class StepBudget:
+    """What the launches within a `step_budget` may do, and have done."""
+
+    steps: int | None
+    used: int = 0
+    launches: int = 0
+    error: Exception | None = None  # the first that stopped a launch, even if its caller caught it
 
 
-class KernelFault(RuntimeError):
-    """The kernel did what a GPU forbids. On the emulator, its arrays are left as they were."""
+_BUDGET: ContextVar[StepBudget | None] = ContextVar("budget", default=None)
 
 
-class Source(Protocol):
-    source: str
-    name: str
-    options: tuple[str, ...]
+@contextlib.contextmanager
+def step_budget(steps: int | None) -> Iterator[StepBudget]:
+    """Count the steps of the launches within, and allow them `steps` in all. The count is the same anywhere.
+
+    The launch that needs more raises `TooMuchWorkError`. None sets no limit. With 0, launches are not run.
+    """
+    budget = StepBudget(steps)
+    token = _BUDGET.set(budget)
+    try:
+        yield budget
+    finally:
+        _BUDGET.reset(token)
 
 
 def run(
-    kernel: Source,
-    grid: Dim,
-    block: Dim,
+    kernel: Compiled,
+    grid: Sequence[int],
+    block: Sequence[int],
     values: Sequence[Any],
     views: Sequence[View],
     shared_mem: int,
     trace: bool = False,
 ) -> np.ndarray:
-    """Run a kernel over host arrays. With `trace`, return its accesses to them."""
+    """Run a kernel over host arrays. With `trace`, return its accesses to them, each thread's in order.
+
+    There is a value for each parameter: a NumPy scalar or array that holds its bytes, or a Python int.
+    """
     if TIMING.get():
         raise ValueError(f"{kernel.name} was given host arrays, and the emulator is never timed: use a GPU's")
-    spans = [each.span for each in views]
     if any(each.device != HOST for each in views):
         raise ValueError("the emulator takes host arrays: copy them with to_host")
-    if math.prod(grid + block) > MAX_THREADS or sum(high - low for low, high in spans) > MAX_BYTES:
-        raise ValueError(
+    loaded = load(kernel)
+    _check_launch(loaded, math.prod(block), shared_mem)
+    budget = _BUDGET.get() or StepBudget(None)
+    budget.launches += 1
+    if budget.steps == 0:
+        return np.empty(0, ACCESS)
+    spans = [each.span for each in views]
+    limit = MAX_STEPS if budget.steps is None else min(MAX_STEPS, max(0, budget.steps - budget.used))
+    result: np.ndarray | Exception
+    if math.prod((*grid, *block)) > MAX_THREADS or sum(high - low for low, high in spans) > MAX_BYTES:
+        result = TooMuchWorkError(
             f"the emulator runs at most {MAX_THREADS:,} threads over {MAX_BYTES >> 20} MiB of arrays: "
             "use a smaller input, or GPU arrays"
         )
-    if not 0 <= shared_mem <= MAX_SHARED_BYTES:
-        raise ValueError(f"shared_mem is {shared_mem}: it must be from 0 to {MAX_SHARED_BYTES} bytes")
-
-    job = [struct.pack("10q", *grid, *block, shared_mem, trace, len(values), len(views))]
-    for value in values:
-        raw = struct.pack("q", value) if isinstance(value, int) else value.tobytes()
-        job += [struct.pack("q", len(raw)), raw]
-    memories = _snapshots(spans)
-    for each, (low, high) in zip(views, spans, strict=True):
-        job += [struct.pack("3q", low, high, each.pointer), memories[low, high]]
-
-    reply = io.BytesIO(_execute(kernel, b"".join(job)))
-    after = [np.frombuffer(reply.read(high - low), np.uint8) for low, high in spans]
-    changed = [content != memories[span] for content, span in zip(after, spans, strict=True)]
-    writable = [span for each, span in zip(views, spans, strict=True) if each.writable]
-    for i, each in enumerate(views):
-        if not each.writable and not _within(spans[i][0] + np.flatnonzero(changed[i]), writable):
-            raise KernelFault(f"{kernel.name} wrote to array {i}, which is read-only")
-    # Other threads may be writing the bytes in between, as when each has a column of one matrix.
-    for span, content, where in zip(spans, after, changed, strict=True):
-        if where.any():
-            np.copyto(_memory(*span), content, where=where)
-    return np.frombuffer(bytearray(reply.read()), ACCESS)
+    else:
+        request = library.Request(
+            grid=tuple(grid),
+            block=tuple(block),
+            shared_bytes=shared_mem,
+            tracing=trace,
+            step_limit=limit,
+            arguments=loaded.pack(values),
+            array_count=len(views),
+            arrays=b"".join(
+                struct.pack("4Q", *span, each.pointer, each.writable)
+                for span, each in zip(spans, views, strict=True)
+            ),
+        )
+        result = _execute(kernel, loaded, request, budget, lambda i: _array_name(kernel, values, views, i))
+    if isinstance(result, Exception):
+        budget.error = budget.error or result
+        raise result
+    return result
 
 
-def _memory(low: int, high: int) -> np.ndarray:
-    return np.frombuffer(memoryview((ctypes.c_char * (high - low)).from_address(low or 1)), np.uint8)
+def _check_launch(loaded: LoadedKernel, threads: int, shared_mem: int) -> None:
+    """Refuse what a card's driver would."""
+    room = MAX_SHARED_BYTES - loaded.listing.static_shared_bytes
+    if not 0 <= shared_mem <= room:
+        raise ValueError(f"shared_mem is {shared_mem}: it must be from 0 to {room} bytes")
+    if threads > (most := loaded.listing.max_threads or threads):
+        raise ValueError(f"a block has {threads} threads, but the kernel's launch bounds allow {most}")
 
 
-def _snapshots(spans: Sequence[Span]) -> dict[Span, Any]:
-    """A copy of each span's bytes. Spans that overlap share one, so that they cannot disagree."""
-    regions: list[list[Span]] = []
-    end = 0
-    for low, high in sorted(spans):
-        if low >= end:
-            regions.append([])
-        regions[-1].append((low, high))
-        end = max(end, high)
-    copies: dict[Span, np.ndarray] = {}
-    for region in regions:
-        start = region[0][0]
-        copy = _memory(start, max(high for _, high in region)).copy()
-        copies |= {(low, high): copy[low - start : high - start] for low, high in region}
-    return copies
+def _execute(
+    kernel: Compiled,
+    loaded: LoadedKernel,
+    request: library.Request,
+    budget: StepBudget,
+    name_array: Callable[[int], str],
+) -> np.ndarray | Exception:
+    if loaded.listing.has_clusters:
+        return _lacks("clusters (__cluster_dims__)", kernel)
+    interpreter, outcome = library.interpreter(), library.Outcome()
+    session = interpreter.start_launch(loaded.handle, request)
+    if not session:
+        raise MemoryError(f"there is no memory for the variables of {kernel.name}")
+    try:
+        while interpreter.advance_launch(session, outcome):  # it returns often, so that Ctrl-C works
+            pass
+        budget.used += outcome.steps
+        if outcome.printed_bytes:
+            sys.stdout.write(
+                ctypes.string_at(outcome.printed, outcome.printed_bytes).decode(errors="replace")
+            )
+        if not outcome.stop_kind:
+            return _accesses(outcome)
+        kind, message = outcome.stop_kind.decode(), printable(outcome.stop_message.decode(errors="replace"))
+    finally:
+        interpreter.end_launch(session)
+    if kind == "unsupported":
+        return _lacks(message, kernel)
+    if kind in ("too many steps", "too much work"):
+        reason = message or f"was still running after {request.step_limit:,} steps"
+        return TooMuchWorkError(f"{kernel.name} {reason}: use a smaller input, or GPU arrays")
+    message = re.sub(r"\{array (\d+)\}", lambda found: name_array(int(found[1])), message)
+    return KernelFault(message, kind, tuple(dict.fromkeys(re.findall(r"\S+:\d+", message))))
 
 
-def _within(addresses: np.ndarray, spans: Sequence[Span]) -> bool:
-    for low, high in spans:
-        addresses = addresses[(addresses < low) | (addresses >= high)]
-    return not addresses.size
+def _lacks(what: str, kernel: Compiled) -> Exception:
+    return UnsupportedInstructionError(f"the emulator lacks {what}, so {kernel.name} runs only on GPU arrays")
 
 
-def _execute(kernel: Source, job: bytes) -> bytes:
-    with program.executable(kernel.source, kernel.name, tuple(kernel.options)) as path:
-        try:
-            for _ in range(5):  # each start lays the process out anew
-                done = subprocess.run(
-                    [kernel.name], executable=path, input=job, capture_output=True, timeout=TIMEOUT_SECONDS
-                )
-                if done.returncode != _ADDRESS_TAKEN:
-                    break
-        except subprocess.TimeoutExpired:
-            raise KernelFault(f"{kernel.name} was still running after {TIMEOUT_SECONDS} s") from None
-        printed = done.stderr.decode(errors="replace")
-        if done.returncode < 0:
-            reason = signal.strsignal(-done.returncode)
-            raise KernelFault(printable(f"{kernel.name} crashed ({reason}) {printed}".strip()))
-        if done.returncode:
-            raise KernelFault(printable(program.with_lines(printed.strip(), path)))
-    sys.stdout.write(printed)
-    return done.stdout
+def _accesses(outcome: library.Outcome) -> np.ndarray:
+    if not outcome.trace_words:
+        return np.empty(0, ACCESS)
+    accesses = np.frombuffer((ctypes.c_int64 * outcome.trace_words).from_address(outcome.trace), ACCESS)
+    return accesses[np.lexsort((accesses["thread"], accesses["block"]))]
+
+
+def _array_name(kernel: Compiled, values: Sequence[Any], views: Sequence[View], index: int) -> str:
+    """The name of the parameter that points to an array, or else the array's number."""
+    pointer = bytes_of(views[index].pointer)
+    named = zip(kernel.parameter_names(), values, strict=False)
+    return (
+        " or ".join(name for name, value in named if name and bytes_of(value) == pointer) or f"array {index}"
+    )

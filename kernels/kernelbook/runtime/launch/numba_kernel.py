@@ -16,6 +16,7 @@ from kernelbook.runtime.compile.sass import LISTING_ARCH, disassemble
 from kernelbook.runtime.launch import arguments, streams
 from kernelbook.runtime.launch.arguments import Dim, Shape
 from kernelbook.runtime.numba import numba_compile
+from kernelbook.runtime.numba.emulated_kernel import emulated
 from kernelbook.runtime.numba.numba_compile import Signature
 from kernelbook.runtime.numba_cuda import (
     CUDADispatcher,
@@ -141,14 +142,13 @@ class NumbaKernel:
         signature = self._signature(_with_arrays(given, _typed_like))
         words = list(_words(signature, given))
         with self._typing():
-            compiled = numba_compile.emulated(self.dispatcher, signature)
+            compiled = emulated(self.dispatcher, signature)
         written = self._written(signature, words)
-        numbers = [word.pointer if isinstance(word, View) else word for word in (*words, shared_mem)]
-        values = [np.array([number % 2**64 for number in numbers], np.uint64)]
+        values = [word.pointer if isinstance(word, View) else int(word) for word in words]
 
         def launch(trace: bool = False) -> np.ndarray:
             try:
-                accesses = emulator.run(compiled.translation, grid, block, values, views, shared_mem, trace)
+                accesses = emulator.run(compiled, grid, block, values, views, shared_mem, trace)
             except emulator.KernelFault as fault:
                 raise compiled.explain(fault) from None
             _mark(written)

@@ -1,0 +1,135 @@
+"""What the checks need to know of a memory instruction's purpose, which its opcode does not say."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from kernelbook.runtime.emulator.dataflow import Dataflow, reachable
+from kernelbook.runtime.emulator.parsing import Instruction, Operand, Variable
+
+_UNCACHED = ("volatile", "cg", "cv", "wt")
+
+
+def mark_tickets(flow: Dataflow) -> None:
+    """Mark each atomic whose result is used. Only through that can a thread learn what others have done."""
+    for each in flow.code:
+        if each.name == "atom" and flow.users(each):
+            each.opcode += ".ticket"
+
+
+def mark_guesses(flow: Dataflow) -> None:
+    """Mark the plain loads that only prepare an atomic, and so may race with other threads' atomics.
+
+    One kind starts a compare-and-swap loop. The other skips an atomic that would change nothing, as in
+    `if (x > *largest) atomicMax(largest, x)`.
+    """
+    atomics = [
+        each for each in flow.code if each.name in ("atom", "red") and not each.has("add", "inc", "dec")
+    ]
+    expected = (writer for each in atomics if each.has("cas") for writer in flow.writers[each.sources[2]])
+    guesses = reachable(expected, lambda each: () if each.name in ("ld", "atom") else flow.producers(each))
+    last_atomic = {tuple(each.sources[:2]): flow.position[each] for each in atomics}
+    for index, each in enumerate(flow.code if atomics else ()):
+        if each.name != "ld" or each.has("param", "relaxed", "acquire"):
+            continue
+        tests = index < last_atomic.get(tuple(each.sources[:2]), -1)
+        if each in guesses or (tests and all(user.name in ("setp", "and") for user in flow.users(each))):
+            each.opcode += ".guess"
+
+
+def spin_waits(flow: Dataflow) -> bool:
+    """Whether some loop waits for another thread: on a lock, or on a flag that it keeps reading."""
+    polls = {
+        each
+        for each in flow.code
+        if (each.name == "ld" and each.has("relaxed", "acquire", *_UNCACHED)) or each.has("ticket")
+    }
+    for loop in flow.loops() if polls else ():
+        inside = set(loop)
+        stores = any(each.name == "st" and not each.has("local", "param") for each in loop)
+        waits = [
+            each
+            for each in polls & inside
+            # A loop that retries an update has a new value to compare each time, and a lock has not.
+            if (each.name != "atom" or inside.isdisjoint(flow.writers[each.sources[2]]))
+            and (each.has("cas", "exch") or (not stores and inside.isdisjoint(flow.writers[each.sources[0]])))
+        ]
+        affected = reachable(waits, lambda each, inside=inside: inside.intersection(flow.users(each)))  # type: ignore[misc]
+        if any(each.name == "bra" for each in affected):
+            return True
+    return False
+
+
+def trust_volatile(code: list[Instruction]) -> None:
+    """Make volatile accesses atomic, as PTX defines them. This is for kernels that spin-wait.
+
+    In other kernels, volatile on shared memory is nearly always the old way of doing without `__syncwarp()`,
+    which has been a race since Volta, so there it is checked as a plain access.
+    """
+    for each in code:
+        if each.name in ("ld", "st") and each.has(*_UNCACHED):
+            each.opcode = re.sub(r"\.volatile\b", "", each.opcode) + ".relaxed"
+
+
+class _Pointer(NamedTuple):
+    """What a register derives from."""
+
+    argument: int  # the offset among the kernel's arguments, or -1
+    certain: bool  # whether it is known to be a pointer, and not some other 64-bit number
+
+
+_NUMBER, _SOME_POINTER = _Pointer(-1, False), _Pointer(-1, True)
+
+
+def trace_pointers(flow: Dataflow, offsets: Mapping[Variable, int]) -> None:
+    """Note in each memory instruction of the kernel which pointer argument its address derives from."""
+    known: dict[Operand, _Pointer] = {}
+    changed = True
+    while changed:
+        changed = False
+        for each in flow.code:
+            if each.results and (derived := _derive(each, flow, known, offsets)):
+                for result in each.results:
+                    merged = _either(known.get(result, derived), derived)
+                    changed |= known.get(result) != merged
+                    known[result] = merged
+    for each in flow.code:
+        if each.name in ("ld", "ldu", "st", "atom", "red", "wmma") and each.sources:
+            each.argument = known.get(each.sources[0], _NUMBER).argument
+        elif each.name == "cp" and len(each.sources) > 4:
+            each.argument = known.get(each.sources[2], _NUMBER).argument
+
+
+def _either(a: _Pointer, b: _Pointer) -> _Pointer:
+    return a if a == b else _Pointer(-1, a.certain or b.certain)
+
+
+def _derive(
+    instruction: Instruction, flow: Dataflow, known: dict[Operand, _Pointer], offsets: Mapping[Variable, int]
+) -> _Pointer | None:
+    """None while a source is still unknown."""
+    name, sources = instruction.name, instruction.sources
+    if not instruction.opcode.endswith("64") and not instruction.opcode.startswith("mad.wide"):
+        return _NUMBER
+    if name == "ld" and isinstance(sources[0], Variable) and sources[0] in offsets:
+        whole = len(instruction.results) == 1 and isinstance(sources[1], int)
+        return _Pointer(offsets[sources[0]] + sources[1], False) if whole else _NUMBER  # type: ignore[operator]
+    if name not in ("mov", "cvta", "add", "sub", "mad", "selp") or len(instruction.results) > 1:
+        return _NUMBER
+    operands = sources[2:] if name == "mad" else sources[:2]
+    found = [
+        known.get(each) if isinstance(each, str) and flow.writers[each] else _NUMBER for each in operands
+    ]
+    given = [each for each in found if each]
+    if len(given) < len(found):
+        return None
+    if len(given) == 1:
+        return given[0]._replace(certain=True) if name == "cvta" else given[0]
+    a, b = given
+    if name == "selp":
+        return _either(a, b)
+    if name == "mov" or (name == "sub" and b != _NUMBER and not a.certain):
+        return _NUMBER
+    if b.certain and (a.certain or name == "sub"):
+        return _SOME_POINTER
+    return a if a.certain or b == _NUMBER else b if b.certain or a == _NUMBER else _NUMBER

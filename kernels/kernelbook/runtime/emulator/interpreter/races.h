@@ -1,0 +1,28 @@
+// Finding races, by happens-before, so that the verdict does not depend on the order in which threads ran.
+//
+// Two accesses race if different threads make them to one byte, one changes it, they are not both atomic, and
+// nothing orders them. Time is a counter that ticks at each synchronisation. An access leaves a Record of its
+// thread and time, and each thread knows up to what time each other thread's accesses are over.
+//
+// A cell of memory keeps at most six records: the write that gave it its value, the latest write that repeated
+// that value, and two each of its atomics and its reads. What is dropped can hide a race, but never invent one.
+#pragma once
+#include "machine.h"
+
+// Checks an access against the earlier ones, and records it. A write comes with the bytes that it is about to store.
+// Returns the time of the latest atomic or volatile write to these bytes, for `acquire`.
+u32 observe(Warp&, int lane, u32 site, const Place&, u64 address, u32 size, Access, const u8* incoming);
+Page& page_at(Region&, u64 address);
+
+// Lanes have met. A shuffle or a vote waits for their reads, but only __syncwarp makes their writes visible.
+void order_lanes(Warp&, Mask, bool orders_writes);
+void order_block(Launch&);
+
+// Named barriers and mbarriers: those that arrive add what they know to a clock, and those that wait learn it.
+void contribute(Warp&, Mask, Clock&);
+void learn(Warp&, Mask, const SharedClock&);
+
+// A fence and then an atomic hand accesses over to the threads that see that atomic's result, or a later one's.
+void fence(Warp&, Mask, bool whole_grid);
+void release(Warp&, Mask);
+void acquire(Warp&, Mask, u32 written_at);
