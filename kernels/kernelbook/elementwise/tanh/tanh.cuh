@@ -37,12 +37,8 @@ struct Rational {
   __device__ Pair operator()(Pair pair) const {
     // Every reciprocal within 1 ULP leads to the same bits: the card's quick one, and a CPU's division.
     return rational_tanh(pair, [](float d) {
-#ifdef KERNELBOOK_EMULATOR
-      return 1.0f / d;
-#else
       asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(d));
       return d;
-#endif
     });
   }
 };

@@ -11,7 +11,7 @@ template <> struct WordOf<16> { using Type = uint4; };
 // A product reads each word of the matrix once, so it is marked as the first to leave the caches, and x stays.
 // But RESIDENT sixteenths of the addresses are spared, which the next product then finds in L2.
 template <class Word> __device__ Word streamed(const Word* at) {
-#if RESIDENT && __CUDA_ARCH__ >= 800 && !defined(KERNELBOOK_EMULATOR)
+#if RESIDENT && __CUDA_ARCH__ >= 800
   unsigned long long policy;
   asm("createpolicy.fractional.L2::evict_normal.L2::evict_first.b64 %0, %1;" : "=l"(policy) : "f"(RESIDENT / 16.f));
   uint4 w;
@@ -30,7 +30,7 @@ template <class Word> __device__ Word streamed(const Word* at) {
 
 // Starts bringing `count` elements to L2, and waits for nothing. Before sm_90 it does nothing.
 template <class T> __device__ void prefetch(const T* first, int count) {
-#if __CUDA_ARCH__ >= 900 && !defined(KERNELBOOK_EMULATOR)
+#if __CUDA_ARCH__ >= 900
   const unsigned slack = (size_t)first % 16, bytes = (count * sizeof(T) + slack) & ~15u;
   if (bytes) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"((const char*)first - slack), "r"(bytes));
 #endif
