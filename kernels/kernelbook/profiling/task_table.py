@@ -1,5 +1,6 @@
 """The table that `kb.profiling.read` returns: a row for each task, and the columns that all readers fill."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -44,7 +45,9 @@ class Task(NamedTuple):
 
 def to_table(tasks: Sequence[Task]) -> pd.DataFrame:
     """The tasks as a DataFrame, with dtypes in which any value can be missing."""
-    columns: dict[str, list[Any]] = {name: [task[i] for task in tasks] for i, name in enumerate(Task._fields)}
+    columns: dict[str, list[Any]] = {
+        name: list(map(operator.itemgetter(i), tasks)) for i, name in enumerate(Task._fields)
+    }
     table = {name: pd.Series(columns[name], dtype="string") for name in ("name", "op_type", "core")}
     table["duration_us"] = pd.Series(columns["duration_us"], dtype="float64")
     for role in "input", "output":

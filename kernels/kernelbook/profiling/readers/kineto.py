@@ -13,7 +13,13 @@ from typing import Any
 import pandas as pd
 
 from kernelbook.profiling.readers import trace_holes
-from kernelbook.profiling.readers.trace_events import ON_DEVICE, TraceEvent, exact_integer, parse_event
+from kernelbook.profiling.readers.trace_events import (
+    ON_DEVICE,
+    OpWork,
+    TraceEvent,
+    exact_integer,
+    parse_event,
+)
 from kernelbook.profiling.readers.trace_json import NOT_A_TRACE, TraceJson, TraceWarnings
 from kernelbook.profiling.task_table import Task, to_table
 
@@ -57,7 +63,8 @@ def read_tasks(text: str) -> pd.DataFrame:
 def _events(text: str, faults: TraceWarnings) -> tuple[list[TraceEvent], int]:
     """The events in order of time, each before those inside it, and the time from which they count."""
     trace = TraceJson(text, faults)
-    parsed = (parse_event(fields, offset, faults) for offset, fields in trace)
+    op_cache: dict[str, OpWork] = {}
+    parsed = (parse_event(fields, offset, faults, op_cache) for offset, fields in trace)
     events = sorted(filter(None, parsed), key=lambda event: (event.start, -event.end))
     if not events and '"traceEvents"' not in text and '"ph"' not in text:  # some other list
         raise ValueError(NOT_A_TRACE)
@@ -104,12 +111,6 @@ def _nested_by_thread(ranges: list[TraceEvent], api_calls: list[TraceEvent]) -> 
     return list(threads.values())
 
 
-def _enclosing(event: TraceEvent | None) -> Iterator[TraceEvent]:
-    """The ranges around an event, from the innermost outwards."""
-    while event and (event := event.parent):
-        yield event
-
-
 def _forget_work_not_done(ranges: list[TraceEvent]) -> None:
     """Take the FLOPs and bytes from each op that shows, by what it calls, that its shapes mislead."""
     telltales = set(filter(_NOT_DENSE_WORK.fullmatch, {each.name for each in ranges}))
@@ -138,18 +139,26 @@ def _gpu_tasks(
 
 def _launching_op(work: TraceEvent, innermost: TraceEvent | None) -> TraceEvent | None:
     """The innermost report around the launch or, failing that, the innermost op."""
-    around = [innermost, *_enclosing(innermost)] if innermost else []
-    ops = [each for each in around if each.kind == "op" and not each.name.startswith(_WRAPPERS)]
-    if not (reports := [op for op in ops if op.is_report]):
-        # The op that replays a graph is not the one whose kernel this is.
-        return ops[0] if ops and not work.replayed else None
-    for outer in reports[1:]:  # it has lost this kernel's time, so its bytes would give too high a bandwidth
-        outer.inputs, outer.outputs = outer.inputs._replace(bits=None), outer.outputs._replace(bits=None)
-    return reports[0]
+    op = report = None
+    around = innermost
+    while around:
+        if around.is_report and report:
+            # This outer report lacks the kernel's time, so its bytes would give too high a bandwidth.
+            around.inputs = around.inputs._replace(bits=None)
+            around.outputs = around.outputs._replace(bits=None)
+        elif around.is_report:
+            report = around
+        elif not op and around.kind == "op" and not around.name.startswith(_WRAPPERS):
+            op = around
+        around = around.parent
+    # The op that replays a graph is not the one whose kernel this is.
+    return report or (None if work.replayed else op)
 
 
 def _place_lost_work(joined: list[tuple[TraceEvent, TraceEvent | None, Any]]) -> None:
     """Lost work ran on the same device as the other kernels of its op or, with one device, on that one."""
+    if not any(work.lost for work, *_ in joined):
+        return
     device_of = {op: work.device for work, op, _ in joined if op and not work.lost}
     devices = {work.device for work, *_ in joined if not work.lost}
     only_device = devices.pop() if len(devices) == 1 else None

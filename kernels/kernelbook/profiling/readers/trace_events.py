@@ -17,6 +17,8 @@ from kernelbook.runtime.text import printable
 #: Work on the device, the host's call into CUDA that queues it, a torch op, or a `record_function` range.
 EventKind = Literal["kernel", "copy_or_fill", "api_call", "op", "annotation"]
 ON_DEVICE = ("kernel", "copy_or_fill")
+#: A torch op's inputs, the bytes that it moves at least, and its FLOPs.
+OpWork = tuple[Tensors, int | None, float | None]
 
 _KIND_OF_CATEGORY: dict[str, EventKind] = {
     "kernel": "kernel",
@@ -68,8 +70,13 @@ class TraceEvent:
         self.has_duration, self.end = False, self.start
 
 
-def parse_event(fields: Any, offset: int, faults: TraceWarnings) -> TraceEvent | None:
-    """None for an event of no use. One with a damaged time is kept, so that it can be counted as untimed."""
+def parse_event(
+    fields: Any, offset: int, faults: TraceWarnings, op_cache: dict[str, OpWork]
+) -> TraceEvent | None:
+    """None for an event of no use. One with a damaged time is kept, so that it can be counted as untimed.
+
+    A model repeats its ops, so `op_cache` keeps what follows from each distinct set of arguments.
+    """
     if not isinstance(fields, dict):
         return None
     if (phase := fields.get("ph")) not in _PHASES_THAT_LAST:
@@ -105,7 +112,7 @@ def parse_event(fields: Any, offset: int, faults: TraceWarnings) -> TraceEvent |
     if marked := _STEP.fullmatch(name):
         event.step = int(marked[1])
     try:
-        _read_arguments(event, fields.get("args") or {})
+        _read_arguments(event, fields.get("args") or {}, op_cache)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         faults.add(
             "arguments",
@@ -122,7 +129,7 @@ def _label(name: str) -> str:
     return "ProfilerStep*" if name.startswith("ProfilerStep#") else name.encode(errors="replace").decode()
 
 
-def _read_arguments(event: TraceEvent, args: dict[str, Any]) -> None:
+def _read_arguments(event: TraceEvent, args: dict[str, Any], op_cache: dict[str, OpWork]) -> None:
     if event.kind == "api_call":
         event.replayed = "GraphLaunch" in event.name
         event.correlation = _optional_count(args, "correlation")
@@ -146,11 +153,22 @@ def _read_arguments(event: TraceEvent, args: dict[str, Any]) -> None:
         event.op_type = event.name
         dims = args.get("Input Dims", args.get("Input dims"))  # torch 1.8 has the second
         if dims and "Input type" in args:
-            strides, values = args.get("Input Strides"), args.get("Concrete Inputs", ())
-            event.inputs = torch_inputs.input_tensors(dims, args["Input type"], strides)
-            event.at_least_bytes = torch_inputs.at_least_bytes(event.name, event.inputs, values)
-            if event.name in flops.TORCH_OPS and torch_inputs.all_dense(dims, strides):
-                event.flops = flops.of_torch(event.name, dims, values)
+            recorded = dims, args["Input type"], args.get("Input Strides"), args.get("Concrete Inputs", ())
+            if (key := f"{event.name}{recorded}") not in op_cache:
+                op_cache[key] = _op_work(event.name, *recorded)
+            event.inputs, event.at_least_bytes, event.flops = op_cache[key]
+
+
+def _op_work(
+    op: str, dims: list[Any], types: list[str], strides: list[Any] | None, values: list[str]
+) -> OpWork:
+    inputs = torch_inputs.input_tensors(dims, types, strides)
+    countable = op in flops.TORCH_OPS and torch_inputs.all_dense(dims, strides)
+    return (
+        inputs,
+        torch_inputs.at_least_bytes(op, inputs, values),
+        flops.of_torch(op, dims, values) if countable else None,
+    )
 
 
 @functools.lru_cache(maxsize=4096)
@@ -181,4 +199,6 @@ def _count(value: Any, key: str) -> int:
 
 def _optional_count(args: dict[str, Any], key: str) -> int | None:
     value = args.get(key)
+    if type(value) is int and 0 <= value < _LARGEST_INTEGER:  # nearly always, and this runs for every event
+        return value
     return None if value in (None, -1) else _count(value, key)
