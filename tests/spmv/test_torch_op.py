@@ -205,13 +205,20 @@ def test_a_traced_product_refuses_an_out_of_another_dtype(plan):
         make_fx(lambda x: plan(x, out=x.float()))(x)
 
 
+class UsersFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, plan, x):
+        ctx.plan = plan
+        return plan @ x
+
+    @staticmethod
+    def backward(ctx, grad):
+        return None, ctx.plan.T @ grad
+
+
 def test_a_product_inside_a_checkpoint_or_a_function_of_the_users_can_be_compiled(plan):
     def checkpointed(plan, x):
         return checkpoint(lambda x: plan.T @ (plan @ x).square(), x, use_reentrant=False)
-
-    class Product(torch.autograd.Function):
-        forward = staticmethod(lambda ctx, x: plan @ x)
-        backward = staticmethod(lambda ctx, grad: plan.T @ grad)
 
     compiled, x = torch.compile(checkpointed, fullgraph=True, backend=BACKEND), leaf(3)
     for each, dense in (plan, DENSE), (build(-A, "warp_per_row", compress=False), -DENSE):
@@ -219,7 +226,7 @@ def test_a_product_inside_a_checkpoint_or_a_function_of_the_users_can_be_compile
             torch.autograd.grad(f(y, x).sum(), x)[0] for f, y in ((compiled, each), (checkpointed, dense))
         )
         assert torch.equal(found, expected)
-    y = torch.compile(lambda x: Product.apply(x), fullgraph=True, backend=BACKEND)(x)
+    y = torch.compile(lambda x: UsersFunction.apply(plan, x), fullgraph=True, backend=BACKEND)(x)
     assert torch.equal(torch.autograd.grad(y.sum(), x)[0], DENSE.sum(0))
 
 

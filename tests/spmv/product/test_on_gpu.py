@@ -216,3 +216,12 @@ def test_a_float64_vector_of_any_library_is_multiplied_in_float64(uneven):
             plan @ given
     z = linalg.aslinearoperator(plan).matvec(cupy.asarray((1 + 2j) * x))
     np.testing.assert_allclose(z.get(), A @ ((1 + 2j) * x), atol=1e-11)
+
+
+def test_a_cupy_vector_in_compiled_code_is_a_graph_break():
+    import cupy
+
+    plan, x = build(SYMMETRIC, "one_slice"), cupy.ones(SIZE)
+    compiled = torch.compile(lambda t, x: (t + 1, plan.T @ (plan @ x)), backend="aot_eager")
+    for _ in range(3):
+        np.testing.assert_allclose(compiled(torch.ones(1), x)[1].get(), (SYMMETRIC @ SYMMETRIC).sum(axis=1))
