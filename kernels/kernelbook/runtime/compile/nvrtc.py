@@ -13,7 +13,6 @@ from kernelbook.runtime.compile.binary import Binary, CompileError
 from kernelbook.runtime.compile.headers import Snapshot
 from kernelbook.runtime.compile.toolkit import include_folders, nvrtc_bindings
 from kernelbook.runtime.compile.toolkit import nvrtc_version as version
-from kernelbook.runtime.compile.toolkit import stamp as toolkit  # noqa: F401
 
 #: NVRTC has no C library. These stand in for the headers that device code uses, by their names in C.
 C_HEADERS = {
