@@ -42,13 +42,20 @@ def test_a_pointer_to_complex_is_checked():
         ("float thrice(float x) { return 3 * x; }", {}),  # CuPy makes it a device function
         ("#include <cupy/carray.cuh>\n#define thrice(x) x * CArray<float, 3>::ndim", {}),
         ("#include <vector>\n#define thrice(x) 3 * x\nint main() {}", {"backend": "nvcc"}),
-        ("#include <stdint.h>\n#define thrice(x) x * (2 + std::is_signed<int32_t>::value)", {"jitify": True}),
     ],
 )
 def test_cupys_dialects(place, start, settings):
     x = place(np.ones(1, np.float32))
     kb.launch(cupy.RawKernel(f"{start}\n{THRICE}", "k", **settings), 1, 1, (x,))
     assert to_host(x)[0] == 3
+
+
+def test_jitify_has_the_c_and_cpp_libraries():
+    """On the emulator only: on a card, CuPy takes over a minute to set Jitify up."""
+    start = "#include <stdint.h>\n#define thrice(x) x * (2 + std::is_signed<int32_t>::value)"
+    x = np.ones(1, np.float32)
+    kb.launch(cupy.RawKernel(f"{start}\n{THRICE}", "k", jitify=True), 1, 1, (x,))
+    assert x[0] == 3
 
 
 def test_a_header_from_an_option_is_never_stale(place, tmp_path):
