@@ -1,1 +1,1 @@
-"""Awkward inputs, comparisons and trials. Tests, exercise checkers and the audit all use these."""
+"""`kb.audit`, and the inputs and comparisons that it shares with the tests and the exercise checkers."""

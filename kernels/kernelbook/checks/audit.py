@@ -1,4 +1,4 @@
-"""`kb.audit`: is this kernel fit to merge?"""
+"""`kb.audit`, which tests a kernel against a reference on awkward inputs, in a process of its own."""
 
 import contextlib
 import functools
@@ -9,25 +9,30 @@ from typing import Any
 
 import numpy as np
 
-from kernelbook.checks import shipping, subject
-from kernelbook.checks.answer import Reference
-from kernelbook.checks.contract import Contract, checked_tolerance
-from kernelbook.checks.inspection import OVERFLOW, STREAM, Inspection
+from kernelbook.checks.gpu_suite import PAST_INT32, STREAM
+from kernelbook.checks.inputs.shaped import InputMaker
 from kernelbook.checks.progress import progress
-from kernelbook.checks.report import Report
+from kernelbook.checks.reference import Reference
+from kernelbook.checks.report import CPU, Report
+from kernelbook.checks.runner import CaseRunner
+from kernelbook.checks.spec import AuditSpec, checked_tolerance
+from kernelbook.checks.suite import DtypeSuite
 from kernelbook.checks.trial import Function
-from kernelbook.checks.worker import Worker, WorkerDiedError
+from kernelbook.checks.worker import Worker, WorkerDiedError, kernel_under_test, pickling
 from kernelbook.runtime import gpu
 from kernelbook.runtime.text import printable
+from kernelbook.runtime.torch.modes import graph_break
 
 _NUMBA = "kernelbook.runtime.numba_cuda"
 _BY_NAME = 'put it in a module and pass its name, as "module:function"'
+_DEFAULT_DTYPES = ("float16",)
 
 
+@graph_break
 def audit(
     fn: Function | str,
     reference: Reference,
-    dtypes: Iterable[Any] = ("float16",),
+    dtypes: Iterable[Any] = _DEFAULT_DTYPES,
     max_ulp: int = 0,
     strided: bool = True,
     rival: Function | str | None = None,
@@ -35,6 +40,8 @@ def audit(
     shapes: str | None = None,
     sizes: Mapping[str, Iterable[int]] | None = None,
     out_dtype: Any = None,
+    in_place: Sequence[int] = (),
+    inputs: Mapping[int, InputMaker] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     cases: Iterable[Sequence[np.ndarray]] = (),
@@ -46,23 +53,28 @@ def audit(
     The kernel runs in another process, so a crash or a dead CUDA context does not reach the caller.
 
     Args:
-        fn: `fn(*inputs, out)` writes its result into `out`. It gets CuPy arrays on a GPU and NumPy arrays
-            without one. It may refuse an input, with `raise` or `assert`, before it writes. A function that
-            cannot be pickled can be named as `"module:function"`.
-        reference: `reference(*inputs)` takes and returns NumPy arrays. Its result is rounded once to the
-            output's dtype, so it may be float64.
-        dtypes: Of the inputs: any of float16, bfloat16, float32 and float64.
+        fn: `fn(*inputs, *outputs)` writes its results into the outputs. It gets CuPy arrays on a GPU and NumPy
+            arrays without one. It may refuse an input, with `raise` or `assert`, before it writes. A function
+            that cannot be pickled can be named as `"module:function"`.
+        reference: `reference(*inputs)` takes NumPy arrays and returns one, or a tuple if there are several
+            results. Each is rounded once to its dtype, so it may be float64.
+        dtypes: Of the inputs: any of float16, bfloat16, float32, float64 and the integer types.
         max_ulp: How many steps a finite result may be from the reference. At 0, the sign of a zero counts.
         strided: False declares the kernel contiguous-only. Contiguous views at an offset are still tried.
         rival: Another function like `fn`, to time beside it.
-        shapes: The inputs' and the output's dimensions, such as `"rows n, n -> rows n"`,
-            `"rows 2*n -> rows n"` or `"m k, k n -> m n"`. None is one array, element by element.
+        shapes: The dimensions of the inputs and the outputs, such as `"rows n, n -> rows n"`,
+            `"rows 2*n -> rows n, rows"` or `"m k, k n -> m n"`. None is one array, element by element.
         sizes: The only sizes that a name may take, such as `{"n": [64, 4096]}`.
-        out_dtype: The output's dtype, if it is not the inputs'. It may be fp8, an integer type or bool.
+        out_dtype: One dtype for all the outputs, or a tuple with one for each. None is the dtype under test.
+            It may also be fp8 or bool.
+        in_place: The positions of the inputs that the kernel rewrites. The reference returns their new values,
+            in this order, after any outputs. With no outputs, `shapes` has no `->`.
+        inputs: By position, functions for the inputs that cannot be just any numbers, such as indices. Each
+            is called as `make(rng, shape, sizes)` and returns a NumPy array, which keeps its dtype.
         rtol: With `atol`, as in `torch.testing`: a result also passes within `atol + rtol * abs(expected)`.
         atol: If only one of the two is given, the other is 0.
-        cases: Inputs of your own, each a tuple of NumPy arrays. Without `shapes` no others are made, which
-            serves for indices and mixed dtypes. `out` then has the dtype of the first floating-point input.
+        cases: Inputs of your own, each a tuple of NumPy arrays. Each must run, or the audit fails. Without
+            `shapes` no others are made, and the dtype under test is that of the first floating-point input.
         arrays: `"torch"` gives `fn` and `rival` tensors.
         timeout: Seconds for one input, compiling included. A hang ends the audit.
 
@@ -82,28 +94,38 @@ def audit(
     if not 0 < timeout < 1e6:
         raise ValueError(f"timeout is {timeout!r}: pass a positive number of seconds")
     tolerance = checked_tolerance(max_ulp, rtol, atol)
-    contract = Contract(reference, dtypes, strided, shapes, sizes, out_dtype, cases, arrays)
+    spec = AuditSpec(
+        reference,
+        dtypes=dtypes,
+        strided=strided,
+        shapes=shapes,
+        sizes=sizes,
+        out_dtype=out_dtype,
+        in_place=in_place,
+        inputs=inputs,
+        own_cases=cases,
+        arrays=arrays,
+    )
     name = printable(fn if isinstance(fn, str) else str(getattr(fn, "__name__", type(fn).__name__)))
-    report = Report(name, gpu.card().name if gpu.available() else "the CPU", tolerance, strided)
-    with contextlib.closing(_worker(fn, rival, contract.takes_torch)) as worker, progress() as show:
+    report = Report(name, gpu.card().name if gpu.available() else CPU, tolerance, strided)
+    with contextlib.closing(_worker(fn, rival, spec.takes_torch)) as worker, progress() as show:
         show(f"Auditing {name}: starting")
         try:
             worker.start()
         except (RuntimeError, WorkerDiedError) as error:
             raise ValueError(f"another process cannot load the kernel ({error}): {_BY_NAME}") from None
-        for dtype in contract.dtypes:
-            Inspection(contract, dtype, report, worker, timeout, show).carry_out()
-    if gpu.available():
-        report.not_made["shared-memory races"] = "only the emulator looks for them"
-    else:
-        report.not_made |= dict.fromkeys([STREAM, OVERFLOW], "it needs a GPU")
+        for dtype in spec.dtypes:
+            runner = CaseRunner(spec, dtype, report, worker, timeout=timeout, show=show)
+            DtypeSuite(runner, dtype_was_assumed=dtypes is _DEFAULT_DTYPES).run()
+    if not gpu.available():
+        report.not_made |= dict.fromkeys([STREAM, PAST_INT32], "it needs a GPU")
         report.untimed.append("there is no GPU")
     return report
 
 
 def _worker(fn: Function | str, rival: Function | str | None, takes_torch: bool) -> Worker:
     try:
-        functions = shipping.dumps((fn, rival))
+        functions = pickling.dumps((fn, rival))
     except (pickle.PickleError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         reason = printable(str(error))
         raise TypeError(f"the kernel cannot be sent to another process ({reason}): {_BY_NAME}") from None
@@ -113,4 +135,12 @@ def _worker(fn: Function | str, rival: Function | str | None, takes_torch: bool)
     if takes_torch:  # an extension needs torch loaded first, and its ops registered
         modules.append("torch")
         libraries = sorted(sys.modules["torch"].ops.loaded_libraries) if "torch" in sys.modules else []
-    return Worker(functools.partial(subject.load, functions, takes_torch, device, modules, libraries))
+    setup = functools.partial(
+        kernel_under_test.load,
+        functions,
+        takes_torch=takes_torch,
+        device=device,
+        modules=modules,
+        libraries=libraries,
+    )
+    return Worker(setup)

@@ -1,4 +1,4 @@
-"""Comparing numbers to the bit, in a way that NaN cannot slip through."""
+"""Exact comparison of arrays: correct rounding, distances in ULP, and equality that NaN cannot fool."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from kernelbook.runtime.arrays.dtypes import bits
 FAR = np.iinfo(np.uint64).max
 
 
-def is_whole(dtype: np.dtype) -> bool:
+def is_integer(dtype: np.dtype) -> bool:
     """Whether it is an integer type, or bool."""
     return dtype.kind in "iub"
 
@@ -17,8 +17,8 @@ def round_once(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Round to nearest, ties to even, in one step. Two steps, by way of float32, sometimes differ."""
     values = np.asarray(values)
     with np.errstate(all="ignore"):
-        if is_whole(dtype):
-            return np.asarray(values if is_whole(values.dtype) else np.rint(values)).astype(dtype)
+        if is_integer(dtype):
+            return np.asarray(values if is_integer(values.dtype) else np.rint(values)).astype(dtype)
         if issubclass(dtype.type, np.floating) or values.dtype.itemsize <= 4:
             return values.astype(dtype)
         # Rounding to odd keeps a trace of whatever was cut off, which makes the second rounding exact.
@@ -48,16 +48,16 @@ def same_bits(actual: np.ndarray, expected: np.ndarray) -> bool:
 
 
 def spell(value: np.generic) -> str:
-    """A float comes with its bits, since two different floats can print alike."""
-    if is_whole(value.dtype):
+    """A number as text. A float comes with its bits, since two different floats can print alike."""
+    if is_integer(value.dtype):
         return str(value)
     return f"{float(value):.9g} (0x{int(bits(value)):0{2 * value.itemsize}x})"
 
 
 def _rank(values: np.ndarray) -> np.ndarray:
-    """Unsigned integers in the order of the values."""
+    """Unsigned integers that sort as the values do, with neighbouring values 1 apart."""
     patterns = bits(values)
     sign = patterns.dtype.type(1 << (8 * values.itemsize - 1))
-    if is_whole(values.dtype):
+    if is_integer(values.dtype):
         return patterns ^ sign if values.dtype.kind == "i" else patterns
     return np.where(patterns & sign, ~patterns, patterns | sign)

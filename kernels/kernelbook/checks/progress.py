@@ -1,4 +1,4 @@
-"""One line that says how far a long job has come, and leaves nothing behind."""
+"""A one-line progress message for a notebook or a terminal, which is erased when the job ends."""
 
 import contextlib
 import shutil
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 @contextlib.contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """Gives a call that replaces the line. Only a notebook and a terminal show it: a log would keep it."""
+    """Yields a function that replaces the line. Redirected output gets nothing, as it cannot be erased."""
     show = _in_notebook() or _in_terminal
     try:
         yield show

@@ -1,14 +1,20 @@
-"""What an audit found, and its Markdown."""
+"""`Report`: what an audit found, and how it is written as Markdown."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
+from kernelbook.checks.failure import WRONG_VALUE, Failure
+from kernelbook.checks.inputs.cases import Case
 from kernelbook.checks.tolerance import Errors, Tolerance
-from kernelbook.checks.trial import WRONG, Failure
 from kernelbook.measure.timer import Row
 from kernelbook.runtime.text import code_span, markdown_table
 
 Outcome = Literal["pass", "refused", "showed nothing", "FAIL", "not run"]
+
+EMULATOR, CPU = "the emulator", "the CPU"
 
 _MESSAGE_LIMIT = 400
 
@@ -20,6 +26,8 @@ class Report:
     Attributes:
         failures: For each dtype and check that failed, the first and smallest input that showed it. Each has
             a `check`, a `fault`, the `case` and a `detail` with the expected and actual values.
+        launches: How many launches by `kb.launch` or a `kb.Kernel` ran in each place: "the emulator", or the
+            GPU's name. It is empty if there were none.
         refusals: In the same form, inputs that the kernel turned away with an exception.
         limits: In the same form, a kernel that is right past 2^31 elements and wrong past 2^32.
         outcomes: For each check and dtype: "pass", "refused" (some input was), "showed nothing" (the
@@ -41,17 +49,49 @@ class Report:
     not_made: dict[str, str] = field(default_factory=dict)
     timings: list[Row] = field(default_factory=list)
     untimed: list[str] = field(default_factory=list)
+    launches: dict[str, int] = field(default_factory=dict)
+    #: How many cases the launcher answered with no launch, as a fallback to host code does.
+    calls_without_launch: int = 0
+    #: How many cases were too large for the emulator.
+    left_out: int = 0
 
     @property
     def passed(self) -> bool:
         """No check failed. A refusal is no failure, unless most inputs or a dtype's values go untried."""
         return not self.failures
 
+    @property
+    def causes(self) -> list[list[Failure]]:
+        """The failures, in a group for each mistake that seems to lie behind them."""
+        return _grouped(self.failures)
+
+    @property
+    def headline(self) -> str:
+        """The verdict, and what ran."""
+        return f"Audit of {self.name}: {self._verdict()}. {self._what_ran()}"
+
+    def record(self, check: str, dtype: np.dtype, outcome: Outcome) -> None:
+        self.outcomes.setdefault(check, {})[dtype.name] = outcome
+
+    def record_failure(self, failure: Failure, dtype: np.dtype) -> None:
+        self.failures.append(failure)
+        self.record(failure.check, dtype, "FAIL")
+
+    def record_left_out(self, check: str, cases: Sequence[Case]) -> None:
+        self.left_out += len(cases)
+        self.not_made[check] = (
+            f"{_counted(len(cases), 'input')} too large for the emulator, of which only the launch limits were "
+            f"checked; the smallest is {min(cases, key=lambda case: case.size)}"
+        )
+
+    def clear(self) -> None:
+        """Drop all findings, when one explanation replaces them."""
+        for findings in self.outcomes, self.failures, self.refusals, self.errors, self.not_made:
+            findings.clear()
+        self.left_out = 0
+
     def to_markdown(self) -> str:
         """The report, ready to paste into a pull request."""
-        verdict = "passed" if self.passed else f"{len(self.failures)} failed"
-        verdict += ", but wrong past 2^32 elements" if self.limits else ""
-        verdict += f", with refusals in {len(self.refusals)} of its checks" if self.refusals else ""
         scope = "" if self.strided else " Declared contiguous-only: strided views were not tried."
         dtypes = list(dict.fromkeys(dtype for row in self.outcomes.values() for dtype in row))
         grid = [
@@ -59,12 +99,12 @@ class Report:
             for check, row in self.outcomes.items()
         ]
         parts = [
-            f"**Audit of {_literal(self.name)}: {verdict}.** "
-            f"Compared {self.tolerance} the reference, on {self.place}.{scope}",
+            f"**Audit of {_literal(self.name)}: {self._verdict()}.** {self._what_ran()} "
+            f"Compared {self.tolerance} the reference.{scope}",
+            _findings("Failures, one line for each cause", self.failures),
             markdown_table(["check", *dtypes], grid),
             self._accuracy(),
             self._allowance(),
-            _findings("Failures", self.failures),
             _findings("Limits, which the kernel should state or refuse", self.limits),
             _findings("Refused with an exception, which is not a wrong answer", self.refusals),
             self._gaps(),
@@ -78,6 +118,33 @@ class Report:
 
     def __repr__(self) -> str:
         return self.to_markdown()
+
+    def _verdict(self) -> str:
+        if self.passed:
+            verdict = "passed"
+        else:
+            checks = len({failure.check for failure in self.failures})
+            verdict = f"failed, with {_counted(len(self.causes), 'cause')} in {_counted(checks, 'check')}"
+        if not self.launches and self.place == CPU:
+            verdict += ", but no kernel was launched" if self.passed else ", and no kernel was launched"
+        verdict += ", but wrong past 2^32 elements" if self.limits else ""
+        return verdict + (f", with refusals in {len(self.refusals)} of its checks" if self.refusals else "")
+
+    def _what_ran(self) -> str:
+        if not self.launches:
+            if self.place == CPU:
+                return "Only host code ran, on the CPU."
+            return (
+                f"It was given arrays on {self.place}, but no kernel was launched by kb.launch or a kb.Kernel, "
+                "and other libraries' launches are not counted."
+            )
+        places = (f"{_counted(count, 'launch')} on {place}" for place, count in self.launches.items())
+        sentences = [f"It made {' and '.join(places)}."]
+        if self.calls_without_launch:
+            sentences.append(f"It answered {_counted(self.calls_without_launch, 'input')} with no launch.")
+        if self.left_out:
+            sentences.append(f"Too large for the emulator: {_counted(self.left_out, 'input')}.")
+        return " ".join(sentences)
 
     def _accuracy(self) -> str:
         cells = [[dtype, *_describe(errors)] for dtype, errors in self.errors.items() if errors.ulps != 0]
@@ -127,11 +194,28 @@ def _describe(errors: Errors) -> list[str]:
 
 
 def _fault(failure: Failure) -> str:
-    return f"{WRONG}, by rounding" if failure.rounding else failure.fault
+    return f"{WRONG_VALUE}, by rounding" if failure.rounding else failure.fault
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
+def _grouped(failures: Sequence[Failure]) -> list[list[Failure]]:
+    """By cause. Errors of rounding all have the cause of the first: too few digits somewhere."""
+    groups: dict[str, list[Failure]] = {}
+    rounding = next((each.cause for each in failures if each.rounding), "")
+    for each in failures:
+        groups.setdefault(rounding if each.rounding else each.cause or each.fault, []).append(each)
+    return list(groups.values())
 
 
 def _findings(title: str, found: list[Failure]) -> str:
-    lines = [f"- **{each.check}**, {_fault(each)} ({each.case}): {_literal(each.detail)}" for each in found]
+    lines = []
+    for first, *others in _grouped(found):
+        also = ", ".join(dict.fromkeys(each.check for each in others if each.check != first.check))
+        line = f"- **{first.check}**, {_fault(first)} ({first.case}): {_literal(first.detail)}"
+        lines.append(f"{line}. Also in: {also}." if also else line)
     return "\n".join([f"{title}:\n", *lines]) if found else ""
 
 

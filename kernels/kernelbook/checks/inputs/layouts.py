@@ -1,4 +1,4 @@
-"""Arrays laid out awkwardly inside a larger buffer, whose other bytes must never change."""
+"""Strided and offset views inside a larger buffer, whose guard bytes show any write outside the view."""
 
 import math
 from collections.abc import Callable
@@ -13,13 +13,13 @@ from kernelbook.runtime.arrays.transfer import to_host
 #: Puts a NumPy array where kernels will work on it: `to_device`, or `aligned_copy` for the emulator.
 Place = Callable[[np.ndarray], Any]
 
-# Elements on each side. It is more than a block of 1,024 threads can overrun by, at 8 elements each.
-_GUARD = 2**13
+# On each side of the view. It is more than a block of 1,024 threads can overrun by, at 8 elements each.
+_GUARD_ELEMENTS = 2**13
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Offset and strides count elements. With no strides, the array is in C order."""
+    """Where an array lies in its allocation. Offset and strides count elements; no strides means C order."""
 
     shape: tuple[int, ...]
     offset: int = 0
@@ -32,14 +32,22 @@ class Layout:
 
     @property
     def steps(self) -> tuple[int, ...]:
+        """The strides, worked out for C order if none were given."""
         return self.strides or tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
 
     @property
     def plain(self) -> bool:
+        """Whether it is like a fresh allocation: aligned and contiguous."""
         return not self.offset and not self.strides
 
+    @property
+    def last_position(self) -> int:
+        """That of the element at the highest address."""
+        moves = ((extent - 1) * step for extent, step in zip(self.shape, self.steps, strict=True))
+        return self.offset + sum(move for move in moves if move > 0)
+
     def positions(self) -> np.ndarray:
-        """Where each element is, counted from the start of the memory that the array was cut from."""
+        """The index of each element in the allocation."""
         total = np.full(self.shape, self.offset)
         for index, step in zip(np.indices(self.shape, sparse=True), self.steps, strict=True):
             total += index * step
@@ -47,50 +55,49 @@ class Layout:
 
 
 class Guarded:
-    """`values` in a layout, with a known pattern in every byte around and between them."""
+    """`values` in a layout, with the byte `fill` everywhere around and between them."""
 
     def __init__(self, values: np.ndarray, layout: Layout, place: Place, fill: int = 0x5A) -> None:
-        self._positions = _GUARD + layout.positions()
-        length = int(self._positions.max(initial=_GUARD + layout.offset)) + 1 + _GUARD
-        self._start = _GUARD + layout.offset
-        self._before = np.full(length * values.itemsize, fill, np.uint8).view(values.dtype)
-        self._before[self._positions] = values
-        self._place = place
-        self._buffer = place(self._before)
+        self._layout, self._place = layout, place
+        length = layout.last_position + 1 + 2 * _GUARD_ELEMENTS
+        self._initial = np.full(length * values.itemsize, fill, np.uint8).view(values.dtype)
+        self._view(self._initial)[...] = values
+        self._buffer = place(self._initial)
         self.values = values
-        #: The array for the kernel: NumPy or CuPy, as `place` has it.
-        self.array = _strided(self._buffer, self._start, layout)
+        #: The array for the kernel: NumPy or CuPy, as `place` makes it.
+        self.array = self._view(self._buffer)
 
     def restorer(self) -> Callable[[], None]:
-        """A call that puts the first contents back. On a GPU it only queues a copy, on the current stream."""
-        spare = bits(self._place(self._before))
+        """A function that puts the initial contents back. On a GPU it only queues a copy on the stream."""
+        spare = bits(self._place(self._initial))
         return lambda: bits(self._buffer).__setitem__(Ellipsis, spare)
 
     def scramble(self) -> None:
-        """Other values in the same memory."""
-        other = self._before.copy()
-        other[self._positions] = np.flip(self.values) if self.values.size > 1 else 1
+        """Put other values at the same addresses: the same ones in reverse order."""
+        other = self._initial.copy()
+        self._view(other)[...] = np.flip(self.values) if self.values.size > 1 else 1
         bits(self._buffer)[...] = bits(self._place(other))
 
     def snapshot(self) -> Callable[[], np.ndarray]:
-        """Queue a copy on the current stream. The call that comes back reads the elements from it."""
+        """Queue a copy on the current stream, and return a function that reads the elements from the copy."""
         copy = bits(self._buffer).copy()
-        return lambda: np.asarray(to_host(copy)[self._positions]).view(self.values.dtype)
+        return lambda: self._view(to_host(copy).view(self.values.dtype)).copy()
 
     def touched(self) -> bool:
-        return bool((bits(to_host(self._buffer)) != bits(self._before)).any())
+        """Whether any byte of the buffer has changed."""
+        return bool((bits(to_host(self._buffer)) != bits(self._initial)).any())
 
     def read(self) -> tuple[np.ndarray, np.ndarray]:
-        """The elements now, and the offsets from element 0 of any changed memory that is not theirs."""
+        """The elements now, and the offsets from element 0 of any guard elements that have changed."""
         after = to_host(self._buffer)
-        changed = bits(after) != bits(self._before)
-        changed[self._positions] = False
-        return np.asarray(after[self._positions]), np.flatnonzero(changed) - self._start
+        changed = bits(after) != bits(self._initial)
+        self._view(changed)[...] = False
+        return self._view(after).copy(), np.flatnonzero(changed) - _GUARD_ELEMENTS - self._layout.offset
 
-
-def _strided(buffer: Any, start: int, layout: Layout) -> Any:
-    itemsize = buffer.itemsize
-    strides = tuple(step * itemsize for step in layout.steps)
-    if isinstance(buffer, np.ndarray):
-        return np.ndarray(layout.shape, buffer.dtype, bits(buffer), start * itemsize, strides)
-    return type(buffer)(layout.shape, buffer.dtype, buffer.data + start * itemsize, strides)
+    def _view(self, buffer: Any) -> Any:
+        """The layout's elements within a NumPy or CuPy buffer."""
+        start = (_GUARD_ELEMENTS + self._layout.offset) * buffer.itemsize
+        shape, strides = self._layout.shape, tuple(step * buffer.itemsize for step in self._layout.steps)
+        if isinstance(buffer, np.ndarray):
+            return np.ndarray(shape, buffer.dtype, bits(buffer), start, strides)
+        return type(buffer)(shape, buffer.dtype, buffer.data + start, strides)

@@ -1,165 +1,278 @@
-"""The cases for a kernel with named dimensions, and for the reader's own inputs."""
+"""Generates the cases for a kernel that is described by `shapes`: which sizes are tried, with which values."""
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from kernelbook.checks.compare import is_integer
 from kernelbook.checks.inputs import cases, rows
 from kernelbook.checks.inputs.cases import Case
 from kernelbook.checks.inputs.layouts import Layout
-from kernelbook.checks.inputs.signature import Shape, Signature, Sizes
-from kernelbook.checks.inputs.values import special_values
+from kernelbook.checks.inputs.signature import ShapeSignature, Sizes, extent
+from kernelbook.checks.inputs.values import from_normal, special_values
+from kernelbook.checks.inputs.views import in_other_layouts
 from kernelbook.runtime.arrays.dtypes import float32, float64
 
+#: The reader's function for one input: `maker(rng, shape, sizes)`.
+InputMaker = Callable[[np.random.Generator, tuple[int, ...], Sizes], Any]
+
 #: Around a pack, a warp, a block and a block of packs, and then two vocabularies.
-WIDTHS = (1, 2, 7, 8, 9, 31, 32, 33, 40, 100, 255, 256, 257, 1000, 1024, 1025, 2056, 4096, 4097, 8200, 16_392)
-VOCABULARIES = (50_257, 128_256)
-HEIGHTS = (1, 2, 7, 16, 33)
-#: More rows than 132 blocks take at 1, 8 and 64 rows each, and than a grid's second dimension holds.
-WAVES = (137, 1100, 8800, 70_400)
+WIDTHS = (
+    *(1, 2, 3, 7, 8, 9, 31, 32, 33, 40, 100, 255, 256, 257, 1000, 1024, 1025, 2056, 4096, 4097, 8200, 16_392),
+    *(50_257, 128_256),
+)
+#: The widths that kernels have special paths for, less those above.
+MODEL_WIDTHS = tuple(
+    sorted(
+        {
+            *(2**power for power in range(2, 18)),
+            *(48, 72, 80, 96, 112, 160, 192, 576),  # head sizes
+            *(320, 384, 640, 768, 896, 1152, 1280, 1536, 1600, 2304, 2560, 2880, 3072, 3584),  # hidden sizes
+            *(4608, 5120, 6144, 7168, 12_288),
+            *(11_008, 13_824, 14_336, 18_944, 28_672),  # of feed-forward layers
+            *(32_000, 151_936),  # vocabularies
+        }.difference(WIDTHS)
+    )
+)
+#: A width with a tail, two with none, and two that kernels specialise on.
+EXTREME_WIDTHS = (37, 40, 128, 1000, 4096, 8200)
+#: Numbers of rows: around a tile of a matrix product, and the rows that one block may take.
+HEIGHTS = (1, 2, 4, 7, 8, 16, 32, 33, 64, 128, 129, 256)
+#: Rows and their width. They are more rows than 132 blocks take at 1, 8 and 64 rows each, and than a grid's
+#: second dimension holds. The widths are as large as the emulator has time for.
+WAVES = ((137, 4104), (1100, 1024), (8800, 264), (70_400, 32))
 
-MASKED = "rows that start with -inf"
-OWN = "your cases"
-
-_PATTERNS = {
-    "huge rows": rows.huge,
-    "tiny rows": rows.tiny,
-    "negative rows": rows.negative,
-    "constant rows": rows.constant,
-    "rows far from zero": rows.far,
-    MASKED: rows.masked,
-}
-PATTERN_WIDTHS = (40, 1000, 8200)
+MODEL_SIZES = "model sizes"
+#: Sizes that the names take in turn: all 1, all odd, all even, all equal, and all whole tiles.
+_MIXED_SIZES = ((1,), (17, 33, 20), (66, 136, 130), (64,), (128, 256, 384))
+_WIDEST_ONE_OF_EACH = 16_384
 _MOST_ELEMENTS = 2**23
-_SHORT, _SPLIT_FROM = 64, 256
-
-
-def own(inputs: Sequence[np.ndarray], out: Shape, check: str = OWN) -> Case:
-    first, *others = inputs
-    more = tuple((each, Layout(each.shape)) for each in others)
-    return Case(check, first, Layout(first.shape), Layout(out), more=more, elementwise=False)
-
-
-def rearranged(bases: Sequence[Case], strided: bool) -> Iterator[Case]:
-    """The same values again: several times over, then with one array at a time laid out awkwardly."""
-    yield replace(bases[-1], check="repeated runs", runs=3)
-    for case in bases:
-        for position, layout in enumerate(case.layouts):
-            yield _with(case, "offsets", {position: Layout(layout.shape, 1)})
-        yield _with(case, "offsets", {i: Layout(each.shape, 2 + i) for i, each in enumerate(case.layouts)})
-    for case in bases if strided else ():
-        for position, layout in enumerate(case.layouts):
-            for view in _views(layout):
-                yield _with(case, "strides", {position: view})
-
-
-def _views(layout: Layout) -> Iterator[Layout]:
-    shape = layout.shape
-    if len(shape) > 1:
-        for gap in 16, 1:  # rows cut from wider ones: still aligned, then not
-            yield Layout(shape, 0, Layout((*shape[:-1], shape[-1] + gap)).steps)
-        yield Layout(shape, 0, Layout(shape[::-1]).steps[::-1])
-    if shape:
-        yield Layout(shape, 0, tuple(2 * step for step in layout.steps))
-
-
-def _with(case: Case, check: str, changes: Mapping[int, Layout]) -> Case:
-    x, *others, out = (changes.get(position, layout) for position, layout in enumerate(case.layouts))
-    return replace(case, check=check, x=x, out=out, more=tuple(zip(case.inputs[1:], others, strict=True)))
+_MOST_COUPLED_ROWS = 1100  # attention's reference needs the square of this much memory
+_FEW_TERMS = 64
+_TERMS_PER_MMA = 16
+_FLOAT16_SAFE_SUM = 2048
 
 
 @dataclass(frozen=True)
-class Shaped:
-    """Makes the cases of one signature and dtype."""
+class CaseGenerator:
+    """Makes the cases of one signature and dtype. They are the same on every run."""
 
-    signature: Signature
+    signature: ShapeSignature
     dtype: np.dtype
+    #: By position, the reader's functions for the inputs that the audit cannot make itself.
+    makers: Mapping[int, InputMaker] = field(default_factory=dict)
+    #: Dimensions that a result keeps although the reference combines values along them, as a scan does.
+    coupled: frozenset[str] = frozenset()
+
+    @property
+    def generated(self) -> list[int]:
+        """The positions of the inputs whose values the audit chooses."""
+        return [position for position in range(len(self.signature.inputs)) if position not in self.makers]
 
     def every_case(self, strided: bool, elementwise: bool) -> Iterator[Case]:
-        signature = self.signature
-        for name in signature.names:
-            usual = WIDTHS + VOCABULARIES if name in signature.wide else HEIGHTS
-            for sizes in self._bound({name: size} for size in signature.allowed.get(name, usual)):
-                yield self.case(f"sizes of {name}", sizes, rows.peaked)
-        if len(signature.names) != 1:
-            mixtures = (
-                dict(zip(signature.names, itertools.cycle(each))) for each in [(17, 33, 20), (66, 136, 130)]
-            )
-            yield from (self.case("mixed sizes", sizes) for sizes in self._bound(mixtures))
-        if signature.lead and signature.lead not in signature.wide:
-            yield self.case("empty", signature.bind({signature.lead: 0}))
-        for check, pattern in _PATTERNS.items():
-            yield from self._patterned(check, pattern)
+        yield from self._sizes()
+        for kind in rows.kinds(self.dtype):
+            yield from self._extreme_rows(kind)
+        yield from self._extreme_rows_at_model_sizes()
         if elementwise:
-            yield from self._special()
-        bases = self._bound([{signature.width: 40}, {signature.width: 1024}])
-        yield from rearranged([self.case("", sizes) for sizes in bases], strided)
-        if signature.lead:
-            counts = cases.WAVES if signature.lead in signature.wide else WAVES
-            for sizes in self._bound({signature.width: 32, signature.lead: count} for count in counts):
-                yield self.case("waves", sizes)
+            yield from self._special_values()
+        width = self.signature.width_name()
+        bases = [self.case("", sizes) for sizes in self._bound([{width: 40}, {width: 1024}])]
+        yield from in_other_layouts(bases, strided)
+        yield from self._waves()
 
-    def case(self, check: str, sizes: Sizes, pattern: rows.Pattern | None = None, variant: int = 0) -> Case:
-        *shapes, out = self.signature.shapes(sizes)
-        rng = np.random.default_rng([*check.encode(), *sizes.values(), variant])
-        first, *others = (rng.standard_normal(shape) for shape in shapes)
-        if pattern:
-            first = rows.filled(pattern, first, self.signature.axis, self.dtype, variant)
-        terms = math.prod(sizes[name] for name in self.signature.contracted)
-        if self.signature.contracted and check in _PATTERNS:  # so that no partial sum overflows float16
-            reach = float(np.abs(first[np.isfinite(first)]).max(initial=0)) * math.sqrt(terms)
-            others = [each * 2048 / max(reach, 2048) for each in others]
-        case = own([np.asarray(each).astype(self.dtype) for each in (first, *others)], out, check)
-        return replace(case, wobble=self._wobble(sizes, terms, check in _PATTERNS))
-
-    def _wobble(self, sizes: Sizes, terms: int, extreme: bool) -> float:
-        """A sum's rounding errors grow as the root of its length. Short, ordinary rows get no allowance."""
-        length = max(
-            math.prod(sizes[name] for name in self.signature.reduced), sizes.get(self.signature.width, 1)
+    def case(
+        self,
+        check: str,
+        sizes: Sizes,
+        kind: rows.RowKind | None = None,
+        positions: Sequence[int] = (),
+        first_variant: int = 0,
+    ) -> Case:
+        """Ordinary random inputs, but for those at `positions`, which get rows of this kind."""
+        signature, shapes = self.signature, self.signature.shapes(sizes)
+        rng = np.random.default_rng([*check.encode(), *sizes.values(), *positions, first_variant])
+        drawn = {position: np.asarray(rng.standard_normal(shapes[position])) for position in self.generated}
+        if is_integer(self.dtype):
+            drawn = {position: from_normal(noise, self.dtype) for position, noise in drawn.items()}
+        for position in positions if kind else ():
+            axis = signature.row_axis(position)
+            drawn[position] = rows.apply(kind, drawn[position], axis, self.dtype, first_variant)
+        extreme = kind not in (None, rows.PEAKED)
+        if extreme and len(positions) == 1 and not is_integer(self.dtype):
+            self._shrink_other_factors(drawn, positions[0], sizes)
+        inputs = {position: np.array(values, self.dtype, order="C") for position, values in drawn.items()}
+        for position in self.makers:
+            inputs[position] = self._from_maker(position, rng, shapes[position], sizes)
+        return Case(
+            check,
+            tuple(inputs[position] for position in sorted(inputs)),
+            tuple(map(Layout, shapes)),
+            in_place=signature.in_place,
+            extreme=extreme,
+            supplied=frozenset(self.makers),
+            backward_errors=tuple(self._backward_error(each, sizes, extreme) for each in signature.results),
         )
-        if length <= _SHORT and not extreme:
+
+    def _from_maker(
+        self, position: int, rng: np.random.Generator, shape: tuple[int, ...], sizes: Sizes
+    ) -> np.ndarray:
+        made = self.makers[position](rng, shape, dict(sizes))
+        if not isinstance(made, np.ndarray | np.generic):
+            raise TypeError(f"inputs[{position}] returned a {type(made).__name__}: return a NumPy array")
+        if made.shape != shape:
+            raise ValueError(f"inputs[{position}] returned shape {made.shape}: it was asked for {shape}")
+        return np.array(made, order="C")
+
+    def _shrink_other_factors(self, drawn: dict[int, np.ndarray], position: int, sizes: Sizes) -> None:
+        """In a product with one huge factor, scale the others down so that the sums still fit float16."""
+        if all(map(self.signature.is_contraction, self.signature.results)):
+            values, terms = drawn[position], self._terms(self.signature.results[0], sizes)
+            likely_sum = float(np.abs(values[np.isfinite(values)]).max(initial=0)) * math.sqrt(terms)
+            for other in drawn.keys() - {position}:
+                drawn[other] = drawn[other] * min(1, _FLOAT16_SAFE_SUM / max(likely_sum, 1))
+
+    def _terms(self, result: Sequence[str], sizes: Sizes) -> int:
+        """How many elements of one input go into each element of a result."""
+        summed = (
+            [each for each in operand if each not in result or each in self.coupled]
+            for operand in self.signature.inputs
+        )
+        return max(math.prod(extent(each, sizes) for each in dimensions) for dimensions in summed)
+
+    def _backward_error(self, result: Sequence[str], sizes: Sizes, extreme: bool) -> float:
+        """What summing in float32, or in float64 for that dtype, may cost. Short, ordinary rows get nothing.
+
+        Rounding errors are random, so they grow as the square root of the number of terms. But a tensor
+        core truncates its sum after each instruction, and those errors all have one sign.
+        """
+        signature = self.signature
+        terms = self._terms(result, sizes)
+        length = max(terms, extent(signature.inputs[0][signature.row_axis(0)], sizes))
+        if length <= _FEW_TERMS and not extreme:
             return 0
-        summed = float(np.finfo(float64 if self.dtype == float64 else float32).eps) * (4 + math.sqrt(length))
-        # cuBLAS splits a long product, and rounds each part to the dtype.
-        return max(summed, 2 * float(ml_dtypes.finfo(self.dtype).eps) if terms >= _SPLIT_FROM else 0)
+        epsilons = 4 + math.sqrt(length)
+        if self.dtype.itemsize == 2 and signature.is_contraction(result):
+            epsilons += terms / _TERMS_PER_MMA
+        return epsilons * float(np.finfo(float64 if self.dtype == float64 else float32).eps)
 
     def _bound(self, wishes: Iterable[Mapping[str, int]]) -> Iterator[Sizes]:
-        """Each once, and none far larger than the sizes that the reader listed make it."""
+        """The allowed sizes nearest to each wish, with no repeats.
+
+        Very large arrays are left out, unless it is the reader's `sizes` that makes them so.
+        """
         signature, seen = self.signature, []
         for wish in wishes:
             sizes = signature.bind(wish)
-            least = signature.bind({name: sizes[name] for name in signature.allowed})
-            if sizes not in seen and signature.elements(sizes) <= max(
-                _MOST_ELEMENTS, signature.elements(least)
-            ):
+            listed_alone = signature.bind({name: sizes[name] for name in signature.allowed})
+            limit = max(_MOST_ELEMENTS, signature.elements(listed_alone))
+            if sizes not in seen and signature.elements(sizes) <= limit:
                 seen.append(sizes)
                 yield sizes
 
-    def _patterned(self, check: str, pattern: rows.Pattern) -> Iterator[Case]:
-        widths = PATTERN_WIDTHS + (VOCABULARIES[-1:] if pattern in (rows.negative, rows.masked) else ())
-        for sizes in self._bound({self.signature.width: width} for width in widths):
-            shape = self.signature.shapes(sizes)[0]
-            for variant in range(0, rows.VARIANTS, math.prod(shape) // shape[self.signature.axis]):
-                yield self.case(check, sizes, pattern, variant)
+    def _sizes(self) -> Iterator[Case]:
+        signature, first = self.signature, self.generated[:1]
+        width = signature.width_name()
+        for name in signature.names:
+            listed = signature.allowed.get(name)
+            # The rows are wide enough for more than a warp, since blocks that take several rows share memory.
+            others = {} if name in signature.wide else {width: 72}
+            tried = listed or (WIDTHS if name in signature.wide else HEIGHTS)
+            for sizes in self._bound(others | {name: size} for size in tried):
+                yield replace(self.case(f"sizes of {name}", sizes, rows.PEAKED, first), required=bool(listed))
+        free_widths = [name for name in signature.wide if name not in signature.allowed]
+        for sizes in self._bound({name: size} for name in free_widths for size in MODEL_WIDTHS):
+            yield self.case(MODEL_SIZES, sizes, rows.PEAKED, first)
+        if len(signature.names) != 1:
+            mixtures = [dict(zip(signature.names, itertools.cycle(each))) for each in _MIXED_SIZES]
+            if len(signature.allowed) > 1:  # a kernel may be tuned for each pair of the listed sizes
+                pairs = itertools.combinations(signature.allowed.items(), 2)
+                mixtures += [{a: i, b: j} for (a, ours), (b, theirs) in pairs for i in ours for j in theirs]
+            yield from (self.case("mixed sizes", sizes) for sizes in self._bound(mixtures))
+        if signature.batch_name and signature.batch_name not in signature.wide:
+            try:
+                empty = self.case("empty", signature.bind({signature.batch_name: 0}))
+            except (ValueError, IndexError):  # the reader's maker cannot make an empty input
+                return
+            yield empty
 
-    def _special(self) -> Iterator[Case]:
-        """With several inputs, what infinities give depends on the order of the arithmetic, so only NaN."""
-        base = self.case("special values", self.signature.bind({self.signature.width: 40}))
-        awkward = np.array([np.nan, 0, -0.0], self.dtype) if base.more else special_values(self.dtype)
-        for position in range(len(base.inputs)):
+    def _with_rows(self, position: int, widths: Iterable[int], count: int) -> Iterator[Sizes]:
+        """Sizes that give an input these widths and, where it can be done cheaply, `count` rows."""
+        signature, batch = self.signature, self.signature.batch_name
+        height = {} if batch in signature.wide else {batch: max(count, 3)}
+        name = signature.width_name(position)
+        return self._bound(height | {name: width} for width in signature.allowed.get(name, widths))
+
+    def _extreme_rows(self, kind: rows.RowKind) -> Iterator[Case]:
+        """Every variant in every input, one input at a time. Only round numbers go into all at once."""
+        signature, count = self.signature, len(kind.variants)
+        targets = [self.generated] if kind is rows.ROUND else [[position] for position in self.generated]
+        for positions in filter(None, targets):
+            position = positions[0]
+            widths: Sequence[int] = EXTREME_WIDTHS
+            if position != self.generated[0] and signature.inputs[position] != signature.inputs[0]:
+                widths = EXTREME_WIDTHS[:1] + EXTREME_WIDTHS[3:4]  # each row of a 1-D input takes a case
+            elif kind.check in (rows.NEGATIVE.check, rows.CONSTANT.check, rows.MASKED_START.check):
+                widths = (*EXTREME_WIDTHS, WIDTHS[-1])  # where a narrow sum or counter runs out
+            for sizes in self._with_rows(position, widths, count):
+                shape = signature.shapes(sizes)[position] or (1,)
+                rows_in_case = math.prod(shape) // shape[signature.row_axis(position)]
+                for first_variant in range(0, count, rows_in_case):
+                    yield self.case(kind.check, sizes, kind, positions, first_variant)
+
+    def _extreme_rows_at_model_sizes(self) -> Iterator[Case]:
+        """A fast path for one width may lack a guard that the general path has."""
+        kind = rows.one_of_each(self.dtype)
+        widths = sorted(each for each in (*MODEL_WIDTHS, 32, 256, 1024) if each <= _WIDEST_ONE_OF_EACH)
+        for position in self.generated[:1]:
+            if self.signature.width_name(position) not in ("", *self.signature.allowed):
+                for sizes in self._with_rows(position, widths, len(kind.variants)):
+                    yield self.case(kind.check, sizes, kind, [position])
+
+    def _special_values(self) -> Iterator[Case]:
+        """With several inputs, what an infinity gives depends on the order of the arithmetic, so none is tried."""
+        signature, alone = self.signature, len(self.signature.inputs) == 1
+        width, batch = signature.width_name(), signature.batch_name
+        base = replace(self.case("special values", signature.bind({width: 40})), extreme=True)
+        if alone or is_integer(self.dtype):
+            awkward = special_values(self.dtype)
+        else:
+            awkward = np.array([np.nan, 0, -0.0], self.dtype)
+        for position in self.generated:
             inputs = [each.copy() for each in base.inputs]
-            some = inputs[position].reshape(-1)[::2]
-            some[...] = np.resize(awkward, some.size)
-            yield replace(own(inputs, base.layouts[-1].shape, base.check), wobble=base.wobble)
-        for sweep in () if base.more else cases.sweep(self.dtype):
-            sizes = self.signature.bind({self.signature.width: 1024, self.signature.lead: 1})
-            sizes = self.signature.bind(
-                sizes | {self.signature.lead: -(-(2**16) // self.signature.elements(sizes))}
-            )
-            shape = self.signature.shapes(sizes)[0]
-            if math.prod(shape) >= sweep.size:
-                yield cases.dense(sweep.check, np.resize(sweep.values, shape))
+            every_other = inputs[position].reshape(-1)[::2]
+            every_other[...] = np.resize(awkward, every_other.size)
+            yield replace(base, inputs=tuple(inputs))
+        for sweep in cases.sweep(self.dtype) if alone and self.generated else ():
+            sizes = signature.bind({width: 1024, batch: 1})
+            sizes = signature.bind(sizes | {batch: -(-(2**16) // signature.elements(sizes))})
+            layouts = tuple(map(Layout, signature.shapes(sizes)))
+            if math.prod(layouts[0].shape) >= sweep.size:
+                inputs = [np.resize(sweep.inputs[0], layouts[0].shape)]
+                yield replace(sweep, inputs=tuple(inputs), layouts=layouts, in_place=signature.in_place)
+
+    def _wave_wishes(self) -> list[dict[str, int]]:
+        signature = self.signature
+        width, batch = signature.width_name(), signature.batch_name
+        if not batch:
+            return []
+        if batch in signature.wide:
+            return [{width: 32, batch: count} for count in cases.WAVES]
+        most = _MOST_COUPLED_ROWS if batch in self.coupled else math.inf
+        return [{width: size, batch: count} for count, size in WAVES if count <= most]
+
+    def _waves(self) -> Iterator[Case]:
+        has_rows = self.signature.batch_name not in self.signature.wide
+        kind = rows.UNEVEN if has_rows and not is_integer(self.dtype) else None
+        for sizes in self._bound(self._wave_wishes()):
+            yield replace(self.case("waves", sizes, kind, self.generated[:1]), extreme=False)
+
+    def oversized_waves(self) -> list[Sizes]:
+        """Waves that are too large to have a reference, as `sizes` lists only wide rows. They can be launched."""
+        tried = list(self._bound(self._wave_wishes()))
+        wished = map(self.signature.bind, self._wave_wishes())
+        return [each for each in wished if each not in tried and self.signature.elements(each) <= 2**30]

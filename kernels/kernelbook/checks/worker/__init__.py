@@ -1,4 +1,7 @@
-"""A process for calls that may kill their CUDA context, crash or hang."""
+"""A child process for calls that may kill their CUDA context, crash or hang.
+
+The audit runs the reader's kernel in one. This folder's other modules are the code that it runs there.
+"""
 
 import contextlib
 import os
@@ -13,17 +16,17 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any
 
-from kernelbook.checks import shipping
+from kernelbook.checks.worker import pickling
 from kernelbook.runtime.text import printable
 
 # Not multiprocessing's spawn, which would run the caller's script again. The path goes first, so that the
 # worker imports what the caller would.
 _START = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
-# It leads the worker's process group, and kills the group when its input closes, as the caller's end does
-# however that comes. A thread in the worker would not do: a hung kernel can hold the interpreter's lock.
+# The watchdog leads the worker's process group. Its input closes when the caller ends, for whatever reason,
+# and it then kills the group. A thread in the worker would not do: a hung kernel can hold the GIL.
 _WATCHDOG = ["/bin/sh", "-c", "read _; kill -s KILL 0"]
 _SETUP_SECONDS = 300
-_LOG_TAIL = 400
+_LOG_TAIL_BYTES = 400
 
 
 class WorkerDiedError(Exception):
@@ -34,13 +37,13 @@ class Worker:
     """Runs `task(state, *args)` in a process whose `state` is `setup()`. It starts again after a death."""
 
     def __init__(self, setup: Callable[[], Any]) -> None:
-        self._setup = shipping.dumps(setup)
+        self._setup = pickling.dumps(setup)
         self._running: contextlib.ExitStack | None = None
 
     def call(self, task: Callable[..., Any], *args: Any, timeout: float) -> Any:
         """The task's result. Its exception becomes a `RuntimeError`; a hang, a `TimeoutError`."""
         self.start()
-        return self._exchange(shipping.dumps((task, args)), timeout)
+        return self._exchange(pickling.dumps((task, args)), timeout)
 
     def start(self) -> None:
         if self._running:
@@ -73,7 +76,7 @@ class Worker:
             self._connection.send_bytes(request)
             reply = self._connection.recv_bytes() if self._connection.poll(timeout) else None
         except (EOFError, ConnectionError):
-            cause = self._last_words()
+            cause = self._cause_of_death()
             self.close()
             raise WorkerDiedError(cause) from None
         if reply is None:
@@ -84,9 +87,9 @@ class Worker:
             return value
         raise value
 
-    def _last_words(self) -> str:
+    def _cause_of_death(self) -> str:
         status = self._process.wait()
-        self._log.seek(max(self._log.seek(0, os.SEEK_END) - _LOG_TAIL, 0))
+        self._log.seek(max(self._log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES, 0))
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         return printable(f"{cause}. {self._log.read().decode(errors='replace')}".strip())
 
@@ -99,6 +102,7 @@ def _end_group(group: int, process: subprocess.Popen[bytes]) -> None:
 
 
 def serve(handle: int) -> None:
+    """The child's main loop. The first request is the setup function, and each later one is a task."""
     os.set_inheritable(handle, False)  # or a child of the task's would keep the pipe open after our death
     connection = Connection(handle)
     state: list[Any] = []
@@ -106,10 +110,10 @@ def serve(handle: int) -> None:
         request = connection.recv_bytes()
         try:
             if state:
-                task, args = shipping.loads(request)
+                task, args = pickling.loads(request)
                 reply = True, task(state[0], *args)
             else:
-                state.append(shipping.loads(request)())
+                state.append(pickling.loads(request)())
                 reply = True, None
         except Exception as error:
             failure = RuntimeError(printable(f"{type(error).__name__}: {error}"))

@@ -1,4 +1,7 @@
-"""Pickling a notebook's functions for another process, with the kernels that they launch."""
+"""Pickles a notebook's functions for the worker process, with the kernels that they launch.
+
+This is cloudpickle, plus what it cannot send: a cell's source text, Triton kernels and torch extensions.
+"""
 
 import ast
 import importlib.machinery
@@ -27,24 +30,24 @@ def dumps(value: Any) -> bytes:
 def loads(data: bytes) -> Any:
     sources, payload = pickle.loads(data)
     for name, lines in sources.items():
-        linecache.cache[name] = sum(map(len, lines)), None, lines, name  # with no date, it is never dropped
+        linecache.cache[name] = sum(map(len, lines)), None, lines, name  # no mtime, so it never expires
     return pickle.loads(payload)
 
 
 class _Pickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
-        #: Compilers read a function's text, and a cell's is in no file.
+        #: Source lines by file name. Numba and Triton read a function's source, and a cell has no file.
         self.sources: dict[str, list[str]] = {}
 
     def reducer_override(self, value: Any) -> Any:
         if any(_is_triton(base) and base.__name__ in _TRITON_CLASSES for base in type(value).__mro__):
             return _reduce_triton(value)
-        if isinstance(value, ModuleType) and _is_loose_extension(value):
+        if isinstance(value, ModuleType) and _is_unimportable_extension(value):
             return _load_extension, (value.__name__, value.__file__)
         if isinstance(value, BuiltinFunctionType):
             module = sys.modules.get(value.__module__)
-            if module and _is_loose_extension(module):
+            if module and _is_unimportable_extension(module):
                 return getattr, (module, value.__name__)
         reduced = super().reducer_override(value)
         if isinstance(value, FunctionType) and reduced is not NotImplemented:
@@ -58,7 +61,7 @@ def _is_triton(value: Any) -> bool:
 
 
 def _reduce_triton(kernel: Any) -> tuple[Any, ...]:
-    """A kernel holds locks and loaded code, so it is made again from its function and its options."""
+    """A Triton kernel holds locks and loaded code, so the worker rebuilds it from its function and options."""
     fn = kernel.fn
     if _is_triton(fn):
         return pkgutil.resolve_name, (f"{fn.__module__}:{fn.__qualname__}",)
@@ -76,7 +79,7 @@ def _make_triton(kind: type, fn: FunctionType, options: dict[str, Any], scope: d
     return kind(fn, **options)
 
 
-def _is_loose_extension(module: ModuleType) -> bool:
+def _is_unimportable_extension(module: ModuleType) -> bool:
     """Whether it was loaded from a library that `import` cannot find, as by torch's `load_inline`."""
     loader = getattr(vars(module).get("__spec__"), "loader", None)
     if not isinstance(loader, importlib.machinery.ExtensionFileLoader) or "." in module.__name__:
