@@ -295,7 +295,7 @@ def test_a_numba_kernel_in_a_script_with_no_main_guard(tmp_path):
         ({"reference": np.sum}, ValueError, "must keep it"),
         ({"dtypes": "float16"}, TypeError, "pass a list"),
         ({"dtypes": []}, ValueError, "empty"),
-        ({"dtypes": ["int32"]}, TypeError, "int32"),
+        ({"dtypes": ["complex64"]}, TypeError, "complex64"),
         ({"max_ulp": -1}, ValueError, "max_ulp"),
         ({"max_ulp": float("nan")}, ValueError, "max_ulp"),
         ({"timeout": 0}, ValueError, "timeout"),

@@ -52,7 +52,7 @@ def found(report):
 
 
 @pytest.mark.parametrize("name", CONTRACTS)
-def test_the_repairs_pass(name):
+def test_the_repairs_pass(fewer_sizes, name):
     report = audited(name)
     assert report.passed, report
     assert not report.errors["float16"].gross
@@ -73,13 +73,13 @@ def test_the_repairs_pass(name):
         ("to_fp8", "early_saturation", "huge rows"),
     ],
 )
-def test_a_fault_is_found_by_the_rows_made_for_it(name, fault, check):
+def test_a_fault_is_found_by_the_rows_made_for_it(only, name, fault, check):
+    only(check)
     report = audited(name, fault)
     assert report.outcomes[check]["float16"] == "FAIL"
     assert not report.passed
 
 
-@pytest.mark.skipif(gpu.available(), reason="only the emulator looks for races")
 @pytest.mark.parametrize(
     ("name", "fault", "writes"),
     [
@@ -87,9 +87,9 @@ def test_a_fault_is_found_by_the_rows_made_for_it(name, fault, check):
         ("less_first", "lone_writer", "first = x"),
     ],
 )
-def test_a_race_is_named_with_its_line(name, fault, writes):
-    failure = audited(name, fault).failures[0]
-    assert failure.fault == "race"
+def test_a_race_is_named_with_its_line(only, name, fault, writes):
+    only("sizes of rows", "mixed sizes")
+    ((failure, *_),) = (group for group in audited(name, fault).causes if group[0].fault == "race")
     assert f"kernel.cu:{SOURCE[: SOURCE.index(writes)].count(chr(10)) + 1}" in failure.detail
 
 

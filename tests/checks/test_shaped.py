@@ -49,7 +49,7 @@ TORCH = {
 
 
 @pytest.mark.parametrize("name", TORCH)
-def test_torch_passes_at_the_tolerances_of_its_own_tests(name):
+def test_torch_passes_at_the_tolerances_of_its_own_tests(fewer_sizes, name):
     shapes, reference, op = TORCH[name]
 
     def kernel(*tensors):
@@ -88,7 +88,9 @@ def test_on_ordinary_rows_the_tolerance_is_exactly_torchs(rtol, atol, passes):
     assert kb.audit(two_steps_off, np.positive, ["float32"], **options).passed == passes
 
 
-def test_inputs_differ_from_each_other_and_in_alignment():
+def test_inputs_differ_from_each_other_and_in_alignment(only):
+    only("sizes of n", "offsets")
+
     def audited(kernel):
         return kb.audit(kernel, np.subtract, ["float32"], shapes="n, n -> n")
 
@@ -100,7 +102,8 @@ def test_inputs_differ_from_each_other_and_in_alignment():
     assert [failure.check for failure in audited(aligns_by_the_first).failures] == ["offsets"]
 
 
-def test_widths_reach_a_vocabulary_unless_sizes_says_otherwise():
+def test_widths_reach_a_vocabulary_unless_sizes_says_otherwise(only):
+    only("sizes of n")
     short = through_host(lambda x: x[:, :65536].argmax(axis=1))
     options = {"reference": lambda x: x.argmax(axis=1), "shapes": "rows n -> rows", "out_dtype": "int64"}
     assert "128256" in kb.audit(short, **options).failures[0].case
@@ -139,7 +142,7 @@ def test_a_result_replayed_from_an_earlier_call():
 
 def test_it_says_what_it_could_not_check_here():
     report = kb.audit(through_host(np.negative), np.negative, shapes="n -> n", sizes={"n": [8]})
-    missing = {"shared-memory races"} if gpu.available() else {"current stream"}
+    missing = {"races"} if gpu.available() else {"current stream"}
     assert set(report.not_made) >= missing | {"waves", "indices past 2^31"}
     assert "Not checked here" in report.to_markdown()
 
@@ -147,8 +150,11 @@ def test_it_says_what_it_could_not_check_here():
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"shapes": "rows n"}, ValueError, "one output"),
-        ({"shapes": "n -> n, n"}, ValueError, "one output"),
+        ({"shapes": "rows n"}, ValueError, "list the inputs and the outputs"),
+        ({"shapes": "n -> n, n"}, ValueError, "as a tuple"),
+        ({"shapes": ["n"]}, TypeError, "pass a string"),
+        ({"shapes": "n -> n", "sizes": [4]}, TypeError, "pass a dict"),
+        ({"cases": 3}, TypeError, "cases is a int"),
         ({"shapes": "n -> m"}, ValueError, "only the output has 'm'"),
         ({"shapes": "rows n -> rows"}, ValueError, "shapes says"),
         ({"sizes": {"n": [4]}}, ValueError, "needs shapes"),

@@ -53,9 +53,9 @@ def audit(
     The kernel runs in another process, so a crash or a dead CUDA context does not reach the caller.
 
     Args:
-        fn: `fn(*inputs, *outputs)` writes its results into the outputs. It gets CuPy arrays on a GPU and NumPy
-            arrays without one. It may refuse an input, with `raise` or `assert`, before it writes. A function
-            that cannot be pickled can be named as `"module:function"`.
+        fn: `fn(*inputs, *outputs)` writes its results into the outputs. It gets CuPy arrays on a GPU and
+            NumPy arrays without one. It may refuse an input, with `raise` or `assert`, before it writes. A
+            function that cannot be pickled can be named as `"module:function"`.
         reference: `reference(*inputs)` takes NumPy arrays and returns one, or a tuple if there are several
             results. Each is rounded once to its dtype, so it may be float64.
         dtypes: Of the inputs: any of float16, bfloat16, float32, float64 and the integer types.
@@ -67,8 +67,8 @@ def audit(
         sizes: The only sizes that a name may take, such as `{"n": [64, 4096]}`.
         out_dtype: One dtype for all the outputs, or a tuple with one for each. None is the dtype under test.
             It may also be fp8 or bool.
-        in_place: The positions of the inputs that the kernel rewrites. The reference returns their new values,
-            in this order, after any outputs. With no outputs, `shapes` has no `->`.
+        in_place: The positions of the inputs that the kernel rewrites. The reference returns their new
+            values, in this order, after any outputs. With no outputs, `shapes` has no `->`.
         inputs: By position, functions for the inputs that cannot be just any numbers, such as indices. Each
             is called as `make(rng, shape, sizes)` and returns a NumPy array, which keeps its dtype.
         rtol: With `atol`, as in `torch.testing`: a result also passes within `atol + rtol * abs(expected)`.

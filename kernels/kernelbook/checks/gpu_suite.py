@@ -33,14 +33,13 @@ _EMULATOR_LIMITS = ("deadlock", "endless loop", "stack overflow")
 
 def is_worth_replaying(case: Case) -> bool:
     """Races depend on sizes far more than on values. Of the large cases, only many rows show a new one."""
-    small = case.size <= 4 * ALWAYS_RUN_ELEMENTS
-    return not (case.extreme or case.empty or case.runs > 1) and (
-        small or case.required or case.check == "waves"
-    )
+    if case.required or case.check == "waves":
+        return True
+    return case.size <= 4 * ALWAYS_RUN_ELEMENTS and not (case.extreme or case.empty or case.runs > 1)
 
 
 def look_for_races(runner: CaseRunner, cases: Sequence[Case]) -> None:
-    """Run cases again, smallest first, with each launch repeated on the emulator, until its steps are spent."""
+    """Run cases again, smallest first, repeating each launch on the emulator until its steps are spent."""
     report, steps, replayed = runner.report, REPLAY_STEPS, False
     if runner.report.place not in report.launches:
         cases = ()
@@ -76,7 +75,7 @@ def look_for_races(runner: CaseRunner, cases: Sequence[Case]) -> None:
 
 
 def run_after_pass(runner: CaseRunner, passing_case: Case | None) -> None:
-    """The checks that mean something only for a kernel that has passed the others. None says that it has not."""
+    """The checks that mean something only if the others have passed. If not, `passing_case` is None."""
     if not passing_case:
         runner.report.not_made |= dict.fromkeys([STREAM, PAST_INT32], "the other checks must pass first")
         return

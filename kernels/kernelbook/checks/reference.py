@@ -20,7 +20,9 @@ Reference = Callable[..., Any]
 #: The relative step by which sensitivity is measured. A reference that works in float32 can still see it.
 _STEP = 2.0**-23
 _STEP_DIRECTIONS = 3
-_LONG_STEP = 16
+#: A result that moves this many times as far as its inputs may have jumped.
+_STEEP = 100
+_LONG_STEP = 16  # in short steps
 #: Put in a NaN's place, to see which results depend on it.
 _STAND_INS = (-100, 0.25, 50)
 
@@ -50,12 +52,12 @@ class Expected:
     rounded: np.ndarray
     #: False where any value is right, as for an integer whose reference is NaN.
     defined: np.ndarray
-    #: Works out how far each element may be off by a right kernel's rounding. None if the case gets no allowance.
+    #: Works out how far a right kernel's rounding may move each element. None if there is no allowance.
     allowance: Callable[[], np.ndarray] | None
 
     @functools.cached_property
     def poison(self) -> np.ndarray:
-        """What an output holds before the call: a NaN that no hardware makes, or else something far from right."""
+        """An output's contents before the call: a NaN that no hardware makes, or else a wrong number."""
         right = self.rounded
         if is_integer(right.dtype) or right.itemsize == 1:
             flips = 1 if right.dtype == bool else int.from_bytes(b"\x5a" * right.itemsize)
@@ -148,15 +150,18 @@ def _sensitivities(reference: Reference, case: Case) -> list[np.ndarray]:
             centres = [each.astype(np.float64) for each in evaluate(reference, wide)]
         except Exception:  # the reference takes only the audited dtype
             return [np.zeros(())] * len(case.result_positions)
+        sizes = [np.nan_to_num(np.abs(each), posinf=0) for each in centres]
+        largest = [each.max(initial=0) for each in sizes]
         slopes = [np.zeros(each.shape) for each in centres]
         for direction in range(_STEP_DIRECTIONS):
-            nears = results(_STEP, direction)
-            # A jump, as when a tie is broken, is no larger after a longer step. It is not rounding.
-            fars = results(_LONG_STEP * _STEP, direction) if case.extreme else [np.inf] * len(nears)
-            for slope, centre, near, far in zip(slopes, centres, nears, fars, strict=True):
-                move = np.abs(near - centre)
-                np.fmax(slope, np.where(np.abs(far - centre) > 1.5 * move, move / _STEP, 0), out=slope)
-        sizes = [np.nan_to_num(np.abs(each), posinf=0) for each in centres]
+            moves = [np.abs(a - b) for a, b in zip(results(_STEP, direction), centres, strict=True)]
+            if any((move > _STEEP * _STEP * size).any() for move, size in zip(moves, largest, strict=True)):
+                # A jump, as when a tie is broken, is no larger after a longer step. It is not rounding.
+                further = zip(moves, results(_LONG_STEP * _STEP, direction), centres, strict=True)
+                moves = [
+                    np.where(np.abs(far - centre) > 1.5 * move, move, 0) for move, far, centre in further
+                ]
+            slopes = [np.fmax(slope, move / _STEP) for slope, move in zip(slopes, moves, strict=True)]
         # The random steps cancel by chance at some elements, so none is taken as less than the median.
         return [
             np.maximum(np.maximum(slope, np.median(slope) if slope.size else 0), size)

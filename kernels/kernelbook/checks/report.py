@@ -80,8 +80,8 @@ class Report:
     def record_left_out(self, check: str, cases: Sequence[Case]) -> None:
         self.left_out += len(cases)
         self.not_made[check] = (
-            f"{_counted(len(cases), 'input')} too large for the emulator, of which only the launch limits were "
-            f"checked; the smallest is {min(cases, key=lambda case: case.size)}"
+            f"{_counted(len(cases), 'input')} too large for the emulator, of which only the launch "
+            f"limits were checked; the smallest is {min(cases, key=lambda case: case.size)}"
         )
 
     def clear(self) -> None:
@@ -135,8 +135,8 @@ class Report:
             if self.place == CPU:
                 return "Only host code ran, on the CPU."
             return (
-                f"It was given arrays on {self.place}, but no kernel was launched by kb.launch or a kb.Kernel, "
-                "and other libraries' launches are not counted."
+                f"It was given arrays on {self.place}, but no kernel was launched by kb.launch or a "
+                "kb.Kernel, and other libraries' launches are not counted."
             )
         places = (f"{_counted(count, 'launch')} on {place}" for place, count in self.launches.items())
         sentences = [f"It made {' and '.join(places)}."]

@@ -1,6 +1,6 @@
-"""`CaseRunner` sends one case at a time to the worker process, and compares what comes back with the reference.
+"""`CaseRunner` sends each case to the worker process, and compares the results with the reference.
 
-It also decides, by counting the emulator's steps and never by the clock, which cases are too large to emulate.
+It also decides which cases are too large for the emulator, by counting steps and never by the clock.
 """
 
 from collections.abc import Callable, Sequence
@@ -66,7 +66,7 @@ class CaseRunner:
         )
 
     def _should_fit(self, case: Case) -> bool:
-        """If a case takes far more steps than smaller ones foretell, its kernel is probably stuck in a loop."""
+        """Whether earlier cases predict few steps. If it then takes many, it is probably stuck in a loop."""
         return 0 < self._most_steps_per_element * case.size < STEPS_PER_CASE / 8
 
     def run(self, expected: Sequence[Expected], harness: Harness = trial.run) -> Failure | None:
@@ -116,7 +116,7 @@ class CaseRunner:
         return failure
 
     def broken_launch_limit(self, shapes: Sequence[tuple[int, ...]], like: Case) -> Failure | None:
-        """For arrays too large to run, with the dtypes of `like`: a grid, block or shared memory past its limit."""
+        """A grid, block or shared memory past its limit, for arrays of these shapes and `like`'s dtypes."""
         dtypes = [*(each.dtype for each in like.inputs), *self.spec.out_dtypes(self.dtype)]
         arguments = list(zip(shapes, dtypes, strict=True))
         try:

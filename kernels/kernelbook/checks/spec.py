@@ -1,6 +1,5 @@
-"""`AuditSpec`: the arguments of `kb.audit` that describe the kernel, validated, and the cases they call for."""
+"""`AuditSpec`: the validated arguments of `kb.audit`, and the cases that they call for."""
 
-import functools
 import itertools
 import math
 import numbers
@@ -86,7 +85,7 @@ class AuditSpec:
         self.dtypes = list(
             dict.fromkeys([*self._generated, *sorted(map(self._dtype_of, self._own), key=str)])
         )
-        self.generator = functools.cache(self._generator)
+        self._generators = {dtype: self._make_generator(dtype) for dtype in self._generated}
 
     def out_dtypes(self, dtype: np.dtype) -> list[np.dtype]:
         return [dtype if each is None else each for each in self._out_dtypes]
@@ -94,10 +93,12 @@ class AuditSpec:
     def expected(self, case: Case, dtype: np.dtype) -> list[Expected]:
         return expected_results(self.reference, case, self.out_dtypes(dtype))
 
-    def _generator(self, dtype: np.dtype) -> CaseGenerator | None:
+    def generator(self, dtype: np.dtype) -> CaseGenerator | None:
         """None if this dtype has only the reader's own cases."""
-        if not (self.signature and dtype in self._generated):
-            return None
+        return self._generators.get(dtype)
+
+    def _make_generator(self, dtype: np.dtype) -> CaseGenerator:
+        assert self.signature
         generator = CaseGenerator(self.signature, dtype, self._makers)
         if self.unary:
             return generator
@@ -109,7 +110,7 @@ class AuditSpec:
         return replace(generator, coupled=frozenset(coupled))
 
     def probe(self, dtype: np.dtype) -> Case:
-        """A small, ordinary case. Making it shows whether the makers and the reference fit the description."""
+        """A small, ordinary case. Making it raises if a maker or the reference does not fit `shapes`."""
         assert self.signature
         if self.unary:
             case = cases.dense("shapes", cases.ordinary(dtype, (6, _PROBE_WIDTH)))
@@ -146,13 +147,13 @@ class AuditSpec:
         return replace(case, inputs=tuple(inputs), extreme=False)
 
     def _can_pass(self, case: Case, dtype: np.dtype) -> bool:
-        """Whether the kernel can be given these arrays: `x` as `out` needs one dtype, and torch no reversed view."""
+        """`x` can be passed as `out` only if their dtypes agree, and torch has no reversed views."""
         if case.aliased and self.out_dtypes(dtype) != [dtype]:
             return False
         return not (self.takes_torch and any(step < 0 for layout in case.layouts for step in layout.steps))
 
     def _dtype_of(self, own: Case) -> np.dtype:
-        """The dtype under test in one of the reader's cases: its first floating-point input's, or else its first's."""
+        """The dtype under test in a reader's case: of the first floating-point input, or else the first."""
         unmade = [each for position, each in enumerate(own.inputs) if position not in self._makers]
         return min((each.dtype for each in unmade or own.inputs), key=is_integer)
 

@@ -195,7 +195,7 @@ class DtypeSuite:
             self._fail(Failure(_ALL_INPUTS, "showed nothing", self._dtype.name, detail))
 
     def _suggest_dtype(self) -> bool:
-        """Nothing passed, and the reader named no dtype. If the kernel takes another, that is the one failure."""
+        """If the kernel takes another dtype than the assumed one, make that the only failure."""
         only_dtype = self._spec.signature and self._spec.dtypes == [self._dtype]
         if not (only_dtype and (assumed := self._probe(self._dtype))) or assumed.rounding:
             return False

@@ -28,7 +28,7 @@ class Tolerance:
         return self.rtol is None and self.atol is None
 
     def allowed_error(self, expected: Expected, size: np.ndarray) -> np.ndarray:
-        """`rtol` does not apply to a reference that returns integers: index 1,001 is no nearer right than 7."""
+        """`rtol` does not apply where the reference returns integers: a nearby index is simply wrong."""
         return (self.atol or 0) + (0 if is_integer(expected.exact.dtype) else self.rtol or 0) * size
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""The test harness for one case: `run` calls a kernel between guard bytes, and `compare` checks its results."""
+"""The test harness: `run` calls a kernel on one case, between guard bytes, and `compare` checks it."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Generates the cases for a kernel that is described by `shapes`: which sizes are tried, with which values."""
+"""Generates the cases for a kernel described by `shapes`: which sizes are tried, with which values."""
 
 import itertools
 import math
@@ -234,7 +234,7 @@ class CaseGenerator:
                     yield self.case(kind.check, sizes, kind, [position])
 
     def _special_values(self) -> Iterator[Case]:
-        """With several inputs, what an infinity gives depends on the order of the arithmetic, so none is tried."""
+        """Several inputs get no infinities, since what those give depends on the order of operations."""
         signature, alone = self.signature, len(self.signature.inputs) == 1
         width, batch = signature.width_name(), signature.batch_name
         base = replace(self.case("special values", signature.bind({width: 40})), extreme=True)
@@ -269,10 +269,10 @@ class CaseGenerator:
         has_rows = self.signature.batch_name not in self.signature.wide
         kind = rows.UNEVEN if has_rows and not is_integer(self.dtype) else None
         for sizes in self._bound(self._wave_wishes()):
-            yield replace(self.case("waves", sizes, kind, self.generated[:1]), extreme=False)
+            yield self.case("waves", sizes, kind, self.generated[:1])
 
     def oversized_waves(self) -> list[Sizes]:
-        """Waves that are too large to have a reference, as `sizes` lists only wide rows. They can be launched."""
+        """Waves too large for the reference, as when `sizes` lists only wide rows. They are only launched."""
         tried = list(self._bound(self._wave_wishes()))
         wished = map(self.signature.bind, self._wave_wishes())
         return [each for each in wished if each not in tried and self.signature.elements(each) <= 2**30]

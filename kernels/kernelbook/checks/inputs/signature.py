@@ -108,12 +108,12 @@ class ShapeSignature:
         return axes if any(name in each for each in self.results) else None
 
     def is_contraction(self, result: Sequence[str]) -> bool:
-        """Whether a result sums products: it lacks a dimension that several inputs share, as a matmul's `k`."""
+        """Whether a result sums products: it lacks a dimension that inputs share, as a matmul's `k`."""
         summed = [{each for each in operand if each not in result} for operand in self.inputs]
         return sum(map(len, summed)) > len(set().union(*summed))
 
     def bind(self, wanted: Mapping[str, int]) -> Sizes:
-        """The allowed sizes nearest to those wanted. Other names get small ones that differ, to show a mix-up."""
+        """The allowed sizes nearest to those wanted. The rest are small and unequal, so a mix-up shows."""
         tall = [name for name in self.names if name not in self.wide]
         small = {name: 3 + 2 * i for i, name in enumerate(tall)}
         small |= {name: 8 + 8 * i for i, name in enumerate(self.wide)}

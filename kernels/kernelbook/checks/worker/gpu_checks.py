@@ -27,7 +27,7 @@ _REHEARSAL_FRACTION = 128
 
 
 class Tiled(NamedTuple):
-    """A large array that is `copies` of a small one, joined along `axis`. With no axis it is the small one."""
+    """`copies` of a small array, joined along `axis`. With no axis, just the small array."""
 
     block: np.ndarray
     axis: int | None = None
@@ -115,7 +115,7 @@ def tiled(
     copies: int,
     patience: float,
 ) -> Runs | Failure:
-    """Run on arrays that are `copies` of the case's along `axes`, and return the first, middle and last copies.
+    """Run on `copies` of the case's arrays along `axes`, and return the first, middle and last copies.
 
     Only the results that have such an axis come back. What stops the check comes back as a refusal: too
     little memory, an exception, or a kernel so slow that it would need more than `patience` seconds.

@@ -1,4 +1,4 @@
-"""Runs in the worker: loads the reader's kernel, calls it on a case, and turns an exception into a failure."""
+"""Runs in the worker: loads the reader's kernel, calls it on a case, and classifies any exception."""
 
 import contextlib
 import dis

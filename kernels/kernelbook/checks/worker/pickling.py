@@ -61,7 +61,7 @@ def _is_triton(value: Any) -> bool:
 
 
 def _reduce_triton(kernel: Any) -> tuple[Any, ...]:
-    """A Triton kernel holds locks and loaded code, so the worker rebuilds it from its function and options."""
+    """A Triton kernel holds locks and loaded code, so it is rebuilt from its function and options."""
     fn = kernel.fn
     if _is_triton(fn):
         return pkgutil.resolve_name, (f"{fn.__module__}:{fn.__qualname__}",)

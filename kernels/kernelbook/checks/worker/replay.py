@@ -1,4 +1,4 @@
-"""Runs in the worker: repeats each launch that goes to a GPU on the emulator, which sees races that a card hides."""
+"""Runs in the worker: repeats a GPU's launches on the emulator, which sees races that a card hides."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
