@@ -4,6 +4,7 @@ This is cloudpickle, plus what it cannot send: a cell's source text, Triton kern
 """
 
 import ast
+import functools
 import importlib.machinery
 import importlib.util
 import inspect
@@ -23,7 +24,11 @@ _TRITON_CLASSES = ("JITCallable", "InterpretedFunction")
 
 def dumps(value: Any) -> bytes:
     pickler = _Pickler(payload := io.BytesIO())
-    pickler.dump(value)
+    try:
+        pickler.dump(value)
+    finally:
+        for module in pickler.sent_by_value:
+            cloudpickle.unregister_pickle_by_value(module)
     return pickle.dumps((pickler.sources, payload.getvalue()))
 
 
@@ -39,6 +44,8 @@ class _Pickler(cloudpickle.Pickler):
         super().__init__(file)
         #: Source lines by file name. Numba and Triton read a function's source, and a cell has no file.
         self.sources: dict[str, list[str]] = {}
+        #: Modules that the worker could not import, as a test file under pytest's `--import-mode=importlib`.
+        self.sent_by_value: list[ModuleType] = []
 
     def reducer_override(self, value: Any) -> Any:
         if any(_is_triton(base) and base.__name__ in _TRITON_CLASSES for base in type(value).__mro__):
@@ -49,6 +56,11 @@ class _Pickler(cloudpickle.Pickler):
             module = sys.modules.get(value.__module__)
             if module and _is_unimportable_extension(module):
                 return getattr, (module, value.__name__)
+        if isinstance(value, FunctionType | type) and (module := sys.modules.get(value.__module__)):
+            registered = module.__name__ in cloudpickle.list_registry_pickle_by_value()
+            if not registered and str(vars(module).get("__file__")).endswith(".py") and not _is_found(module):
+                cloudpickle.register_pickle_by_value(module)
+                self.sent_by_value.append(module)
         reduced = super().reducer_override(value)
         if isinstance(value, FunctionType) and reduced is not NotImplemented:
             name = value.__code__.co_filename
@@ -84,7 +96,17 @@ def _is_unimportable_extension(module: ModuleType) -> bool:
     loader = getattr(vars(module).get("__spec__"), "loader", None)
     if not isinstance(loader, importlib.machinery.ExtensionFileLoader) or "." in module.__name__:
         return False
-    return not any(finder.find_spec(module.__name__, None) for finder in sys.meta_path)
+    return not _is_found(module)
+
+
+def _is_found(module: ModuleType) -> bool:
+    """Whether `import` would find its top-level package, were it not loaded already."""
+    return _is_on_path(module.__name__.partition(".")[0], tuple(sys.path))
+
+
+@functools.lru_cache(maxsize=256)
+def _is_on_path(package: str, path: tuple[str, ...]) -> bool:
+    return any(finder.find_spec(package, None) for finder in sys.meta_path)  # `path` is the cache's key
 
 
 def _load_extension(name: str, path: str) -> ModuleType:
