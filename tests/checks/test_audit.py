@@ -1,4 +1,5 @@
 import ctypes
+import importlib.util
 import itertools
 import os
 import select
@@ -9,6 +10,7 @@ import textwrap
 import threading
 import time
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -313,3 +315,12 @@ def test_timing_against_a_rival_and_the_roof():
     report = kb.audit(lambda x, out: kb.hardshrink(x, out=out), hardshrink_reference, rival=rival)
     assert [row["contender"] for row in report.timings] == ["kernel", "rival", "copy kernel"]
     assert "of the roof" in report.to_markdown()
+
+
+def test_a_launcher_in_a_module_that_cannot_be_imported_travels_by_value(tmp_path, monkeypatch):
+    (path := tmp_path / "off_the_path.py").write_text("def copy(x, out):\n    out[...] = x\n")
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    monkeypatch.setitem(sys.modules, path.stem, module := importlib.util.module_from_spec(spec))
+    spec.loader.exec_module(module)
+    assert kb.audit(module.copy, np.positive, cases=[(np.arange(3.0),)]).passed
+    assert path.stem not in cloudpickle.list_registry_pickle_by_value()

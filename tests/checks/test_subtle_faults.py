@@ -166,6 +166,18 @@ def test_every_input_gets_extreme_rows(only, overflows):
     assert report.passed != overflows
 
 
+def test_inputs_are_also_extreme_together(only):
+    only("huge rows", "rows of only -inf")
+
+    def logaddexp(a, b):
+        return np.maximum(a, b) + np.log1p(np.exp(-np.abs(a - b)))
+
+    options = FLOAT32_ROWS | CLOSE | {"shapes": "rows n, rows n -> rows n"}
+    assert failed(kb.audit(on_host(logaddexp), wide(np.logaddexp), **options)) == [
+        ("rows of only -inf", "wrong value")
+    ]
+
+
 @pytest.mark.parametrize(("fault", "checks"), [(0, []), (1, ["rows of only -inf"]), (2, ["tied maxima"])])
 def test_argmax_of_ties_and_of_nothing(only, fault, checks):
     only("tied maxima", "rows of only -inf", *["rows with NaN"] * (fault != 2))
@@ -263,8 +275,8 @@ def test_the_headline_says_what_ran(only):
     assert fake.launches == {}
     assert "2 inputs with no launch" in mixed.headline or gpu.available()
     if not gpu.available():
-        assert real.headline == "Audit of <lambda>: passed. It made 11 launches on the emulator."
-    assert real.launches["the emulator"] == 11
+        assert real.headline == "Audit of <lambda>: passed. It made 13 launches on the emulator."
+    assert real.launches["the emulator"] == 13
 
 
 @needs_no_gpu

@@ -20,7 +20,7 @@ from kernelbook.checks.tolerance import Tolerance
 from kernelbook.runtime import gpu
 from kernelbook.runtime.arrays.dtypes import bfloat16, float32, float64, int32, int64
 
-_MASKED_CHECKS = {kind.check for kind in rows.MASKED}
+_INFINITE_CHECKS = {kind.check for kind in rows.INFINITE}
 _ALL_INPUTS = "all inputs"
 
 
@@ -142,14 +142,7 @@ class DtypeSuite:
                 ):
                     raise
             return []  # it refuses NaN or infinities, as much of SciPy does
-        if case.check not in _MASKED_CHECKS:
-            return expected
-        # What a kernel makes of -inf in ordinary arithmetic depends on the order of its operations. So it is
-        # checked only where it is a mask: it gives no NaN, and gives infinities only from the first input.
-        values = np.concatenate([each.exact.astype(np.float64).ravel() for each in expected])
-        if np.isnan(values).any() or not (np.isfinite(values).any() or case.check == rows.ALL_MASKED.check):
-            return []
-        return expected if np.isinf(case.inputs[0]).any() or np.isfinite(values).all() else []
+        return expected if case.check not in _INFINITE_CHECKS or _handles_infinities(expected) else []
 
     def _all_shown(self) -> bool:
         return all(each == _Evidence.SHOWN for each in self._evidence.values())
@@ -227,6 +220,21 @@ class DtypeSuite:
             if isinstance(outcome, Failure)
             else trial.compare(outcome, expected, self._report.tolerance)[0]
         )
+
+
+def _handles_infinities(expected: Sequence[Expected]) -> bool:
+    """Whether the reference gives the infinities in a case a meaning, as a softmax does a mask.
+
+    In ordinary arithmetic, what comes of them depends on the order of operations, so nothing is promised.
+    """
+    case = expected[0].case
+    values = np.concatenate([each.exact.astype(np.float64).ravel() for each in expected])
+    finite = np.isfinite(values)
+    if np.isnan(values).any():
+        return False
+    if case.check == rows.WITH_INFINITY.check or not np.isinf(case.inputs[0]).any():
+        return bool(finite.all())
+    return bool(finite.any()) or case.check == rows.ALL_MASKED.check  # a log-softmax keeps its mask
 
 
 def _evidence(expected: Expected, tolerance: Tolerance) -> _Evidence:

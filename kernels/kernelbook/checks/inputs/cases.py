@@ -21,7 +21,7 @@ from kernelbook.checks.inputs.values import (
 )
 
 #: Around the width of a pack, a warp and a block.
-LENGTHS = (1, 2, 3, 7, 8, 9, 17, 33, 257, 1001, 2049)
+LENGTHS = (1, 2, 3, 7, 8, 9, 17, 20, 33, 43, 257, 1001, 2049)
 
 #: More elements than a wave of 132 blocks has at 256 threads, at 1,024, and at 1,024 with 8 elements each.
 #: The last has a tail, for a kernel that takes another path when the array is large.

@@ -149,10 +149,12 @@ MASKED_END = RowKind(
     ),
 )
 ALL_MASKED = RowKind("rows of only -inf", (_constant(-np.inf), _unchanged))
+#: For a minimum that starts from the largest number, and for casts that must saturate.
+WITH_INFINITY = RowKind("rows with +inf", (_constant(np.inf), _holding(np.inf, lambda width: -1), _unchanged))
 #: Many operations make NaN of these. They count only where the reference makes numbers of them.
-MASKED = (MASKED_START, MASKED_END, ALL_MASKED)
+INFINITE = (MASKED_START, MASKED_END, ALL_MASKED, WITH_INFINITY)
 
-FLOAT_KINDS = (HUGE, TINY, NEGATIVE, CONSTANT, FAR_FROM_ZERO, ROUND, TIED, WITH_NAN, *MASKED)
+FLOAT_KINDS = (HUGE, TINY, NEGATIVE, CONSTANT, FAR_FROM_ZERO, ROUND, TIED, WITH_NAN, *INFINITE)
 INTEGER_KINDS = (
     RowKind(HUGE.check, (_any_bits, lambda rows, dtype: np.iinfo(dtype).max - np.abs(rows))),
     RowKind(NEGATIVE.check, (lambda rows, dtype: np.iinfo(dtype).min + np.abs(rows),)),
@@ -175,7 +177,7 @@ def kinds(dtype: np.dtype) -> tuple[RowKind, ...]:
 
 def one_of_each(dtype: np.dtype) -> RowKind:
     """A row of each kind that counts for every reference, to try many widths with one case each."""
-    chosen = [kind for kind in kinds(dtype) if kind not in MASKED]
+    chosen = [kind for kind in kinds(dtype) if kind not in INFINITE]
     return RowKind("extreme rows at model sizes", tuple(kind.variants[0] for kind in chosen))
 
 

@@ -20,10 +20,11 @@ from kernelbook.runtime.arrays.dtypes import float32, float64
 #: The reader's function for one input: `maker(rng, shape, sizes)`.
 InputMaker = Callable[[np.random.Generator, tuple[int, ...], Sizes], Any]
 
-#: Around a pack, a warp, a block and a block of packs, and then two vocabularies.
+#: Around a pack, a warp, a block and a block of packs, with every length of tail and one between each two
+#: powers of two. The last two are vocabularies.
 WIDTHS = (
-    *(1, 2, 3, 7, 8, 9, 31, 32, 33, 40, 100, 255, 256, 257, 1000, 1024, 1025, 2056, 4096, 4097, 8200, 16_392),
-    *(50_257, 128_256),
+    *(1, 2, 3, 7, 8, 9, 14, 19, 31, 32, 33, 40, 65, 100, 130, 255, 256, 257, 517, 1000, 1024, 1025, 1539),
+    *(2056, 3006, 4096, 4097, 8200, 12_290, 16_392, 50_257, 128_256),
 )
 #: The widths that kernels have special paths for, less those above.
 MODEL_WIDTHS = tuple(
@@ -41,7 +42,7 @@ MODEL_WIDTHS = tuple(
 #: A width with a tail, two with none, and two that kernels specialise on.
 EXTREME_WIDTHS = (37, 40, 128, 1000, 4096, 8200)
 #: Numbers of rows: around a tile of a matrix product, and the rows that one block may take.
-HEIGHTS = (1, 2, 4, 7, 8, 16, 32, 33, 64, 128, 129, 256)
+HEIGHTS = (1, 2, 4, 7, 8, 16, 32, 33, 64, 128, 129, 256, 1025)
 #: Rows and their width. They are more rows than 132 blocks take at 1, 8 and 64 rows each, and than a grid's
 #: second dimension holds. The widths are as large as the emulator has time for.
 WAVES = ((137, 4104), (1100, 1024), (8800, 264), (70_400, 32))
@@ -49,6 +50,8 @@ WAVES = ((137, 4104), (1100, 1024), (8800, 264), (70_400, 32))
 MODEL_SIZES = "model sizes"
 #: Sizes that the names take in turn: all 1, all odd, all even, all equal, and all whole tiles.
 _MIXED_SIZES = ((1,), (17, 33, 20), (66, 136, 130), (64,), (128, 256, 384))
+#: For extreme values in a weight, where each variant takes a case of its own, or in all inputs at once.
+_FEW_WIDTHS = (37, 1000)
 _WIDEST_ONE_OF_EACH = 16_384
 _MOST_ELEMENTS = 2**23
 _MOST_COUPLED_ROWS = 1100  # attention's reference needs the square of this much memory
@@ -207,15 +210,21 @@ class CaseGenerator:
         name = signature.width_name(position)
         return self._bound(height | {name: width} for width in signature.allowed.get(name, widths))
 
+    def _targets(self, kind: rows.RowKind) -> list[list[int]]:
+        """The inputs that get a kind of row: each in turn, and for some kinds all at once."""
+        each_alone = [] if kind is rows.ROUND else [[position] for position in self.generated]
+        # The product of two huge rows is past what the softmax of an attention kernel can resolve.
+        multiplies = self.coupled or all(map(self.signature.is_contraction, self.signature.results))
+        together = kind in (rows.ROUND, rows.TINY, rows.ALL_MASKED) or (kind is rows.HUGE and not multiplies)
+        return each_alone + [self.generated] * (together and self.generated not in [[], *each_alone])
+
     def _extreme_rows(self, kind: rows.RowKind) -> Iterator[Case]:
-        """Every variant in every input, one input at a time. Only round numbers go into all at once."""
         signature, count = self.signature, len(kind.variants)
-        targets = [self.generated] if kind is rows.ROUND else [[position] for position in self.generated]
-        for positions in filter(None, targets):
+        for positions in self._targets(kind):
             position = positions[0]
             widths: Sequence[int] = EXTREME_WIDTHS
-            if position != self.generated[0] and signature.inputs[position] != signature.inputs[0]:
-                widths = EXTREME_WIDTHS[:1] + EXTREME_WIDTHS[3:4]  # each row of a 1-D input takes a case
+            if len(positions) > 1 or signature.inputs[position] != signature.inputs[self.generated[0]]:
+                widths = _FEW_WIDTHS
             elif kind.check in (rows.NEGATIVE.check, rows.CONSTANT.check, rows.MASKED_START.check):
                 widths = (*EXTREME_WIDTHS, WIDTHS[-1])  # where a narrow sum or counter runs out
             for sizes in self._with_rows(position, widths, count):
