@@ -102,9 +102,10 @@ class CaseGenerator:
         drawn = {position: np.asarray(rng.standard_normal(shapes[position])) for position in self.generated}
         if is_integer(self.dtype):
             drawn = {position: from_normal(noise, self.dtype) for position, noise in drawn.items()}
-        for position in positions if kind else ():
-            axis = signature.row_axis(position)
-            drawn[position] = rows.apply(kind, drawn[position], axis, self.dtype, first_variant)
+        if kind:
+            for position in positions:
+                axis = signature.row_axis(position)
+                drawn[position] = rows.apply(kind, drawn[position], axis, self.dtype, first_variant)
         extreme = kind not in (None, rows.PEAKED)
         if extreme and len(positions) == 1 and not is_integer(self.dtype):
             self._shrink_other_factors(drawn, positions[0], sizes)

@@ -10,6 +10,7 @@ from scipy import special
 
 from kernelbook.checks.compare import ulp_distance
 from kernelbook.checks.inputs import cases
+from kernelbook.checks.inputs.values import every_value
 from kernelbook.elementwise.gpu.geometry import THREADS, blocks
 from kernelbook.lessons.kit.exercise import Exercise, expect
 from kernelbook.lessons.kit.rungs import expect_matches
@@ -88,7 +89,7 @@ def _check_softplus(source: str) -> None:
     def reference(x: np.ndarray) -> np.ndarray:
         return -special.log_expit(-x.astype(np.float64)) + 0.0
 
-    values = cases.dense("every bf16 value", next(cases.sweep(bfloat16)).values.astype(float32))
+    values = cases.dense("every bf16 value", every_value(bfloat16).astype(float32))
     expect_matches(run, reference, [*cases.tails(float32), *cases.specials(float32), values], max_ulp=4)
 
 
