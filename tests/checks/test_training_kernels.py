@@ -69,6 +69,21 @@ def test_each_output_is_checked_and_named(only, fault, text):
     assert text in report.failures[0].detail
 
 
+def test_torchs_own_backward_passes_in_float32_even_where_it_cancels(only):
+    only("sizes of n")
+
+    def backward(*arrays):
+        import torch
+
+        dy, x, w = (torch.from_numpy(each).requires_grad_() for each in arrays)
+        gradients = torch.autograd.grad(torch.nn.functional.layer_norm(x, w.shape, w), (x, w), dy)
+        return tuple(each.numpy() for each in gradients)
+
+    options = {"shapes": "rows n, rows n, n -> rows n, n", "rtol": 1.3e-6, "atol": 1e-5}
+    report = audited(backward, backward, 3, dtypes=["float32"], **options)
+    assert report.passed, report
+
+
 def adamw(p, g, m, v, eps_inside=False):
     m, v = 0.9 * m + 0.1 * g, 0.99 * v + 0.01 * g * g
     return p * (1 - 1e-4) - 1e-3 * m / (np.sqrt(v + 1e-8) if eps_inside else np.sqrt(v) + 1e-8), m, v

@@ -23,6 +23,9 @@ _STEP_DIRECTIONS = 3
 #: A result that moves this many times as far as its inputs may have jumped.
 _STEEP = 100
 _LONG_STEP = 16  # in short steps
+#: In a row of one element, a norm's gradient cancels to nothing whatever the inputs. A kernel is left
+#: with float32's rounding divided by the root of the norm's epsilon, which is below this.
+_CANCELLED = 1e-3
 #: Put in a NaN's place, to see which results depend on it.
 _STAND_INS = (-100, 0.25, 50)
 
@@ -79,14 +82,21 @@ def expected_results(reference: Reference, case: Case, out_dtypes: Sequence[np.d
         if is_integer(dtypes[i]) and not is_integer(exact[i].dtype):
             with np.errstate(invalid="ignore"):
                 defined = defined & (rounded == np.rint(exact[i].astype(np.float64)))
-
-        def allowance(i: int = i) -> np.ndarray:
-            return case.backward_errors[i] * sensitivities()[i]
-
-        allowed = case.backward_errors and case.backward_errors[i] and not is_integer(exact[i].dtype)
-        position = case.result_positions[i]
-        results.append(Expected(case, position, exact[i], rounded, defined, allowance if allowed else None))
+        allowance = _allowance(case, i, exact[i], sensitivities)
+        results.append(Expected(case, case.result_positions[i], exact[i], rounded, defined, allowance))
     return results
+
+
+def _allowance(
+    case: Case, index: int, exact: np.ndarray, sensitivities: Callable[[], list[np.ndarray]]
+) -> Callable[[], np.ndarray] | None:
+    if not case.backward_errors or is_integer(exact.dtype):
+        return None
+    if case.backward_errors[index]:
+        return lambda: case.backward_errors[index] * sensitivities()[index]
+    if case.inputs[0].shape[-1:] == (1,) and (np.abs(exact) < _CANCELLED).all():
+        return lambda: np.asarray(_CANCELLED)
+    return None
 
 
 def _require_shapes(results: Sequence[np.ndarray], case: Case) -> None:

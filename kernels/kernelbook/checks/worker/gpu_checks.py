@@ -16,12 +16,12 @@ from kernelbook.checks.trial import Function, Runs, guarded_arguments, scramble_
 from kernelbook.checks.worker.kernel_under_test import KernelUnderTest
 from kernelbook.measure.data import random_on_gpu
 from kernelbook.measure.roof import IMPOSSIBLE_SHARE, against_roof
-from kernelbook.measure.timer import GATE, SHARED, Contender, Row, card_is_shared
+from kernelbook.measure.timer import SHARED, Contender, Gate, Row, card_is_shared
 from kernelbook.runtime import gpu
 from kernelbook.runtime.arrays.dtypes import bits
 from kernelbook.runtime.arrays.transfer import to_device, to_host
 
-_GATE_NS = 60_000_000
+_GATE_MICROSECONDS = 60_000
 _USABLE_MEMORY_SHARE = 0.8
 _REHEARSAL_FRACTION = 128
 
@@ -79,13 +79,13 @@ def on_side_stream(kernel: KernelUnderTest, case: Case, outputs: Sequence[np.nda
     arguments = guarded_arguments(case, outputs, to_device)
     arrays = kernel.converted([each.array for each in arguments])
     restorers = [each.restorer() for each in arguments]
-    gate, side = GATE.load(cupy.cuda.runtime.getDevice()), cupy.cuda.Stream(non_blocking=True)
+    gate, side = Gate(), cupy.cuda.Stream(non_blocking=True)
     # The first round loads code and takes memory, either of which may wait for the whole card.
-    for nanoseconds in 0, _GATE_NS:
+    for microseconds in 0, _GATE_MICROSECONDS:
         scramble_inputs(case, arguments)
         gpu.synchronize()
-        gate.launch((1,), (1,), (2 * nanoseconds,), 0)
-        gate.launch((1,), (1,), (nanoseconds,), side.ptr)
+        gate.hold(2 * microseconds, 0)
+        gate.hold(microseconds, side.ptr)
         with side:
             for restore in restorers:
                 restore()
