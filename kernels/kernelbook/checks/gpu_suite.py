@@ -84,6 +84,17 @@ def run_after_pass(runner: CaseRunner, passing_case: Case | None) -> None:
     _check_huge_indices(runner)
     if len(runner.report.failures) == failures:
         _time(runner, passing_case)
+        if not runner.report.launches and runner.report.launches_per_call is None:
+            _count_other_libraries_launches(runner, passing_case)
+
+
+def _count_other_libraries_launches(runner: CaseRunner, case: Case) -> None:
+    outputs = trial.poisons(runner.expected(case))
+    try:
+        count = runner.worker.call(gpu_checks.launches_in_one_call, case, outputs, timeout=runner.timeout)
+        runner.report.launches_per_call = count
+    except (RuntimeError, WorkerDiedError, TimeoutError):  # as when the launcher waits for the GPU
+        runner.worker.close()  # a failed capture can leave a library's state broken
 
 
 def _record(runner: CaseRunner, check: str, found: Failure | None) -> None:

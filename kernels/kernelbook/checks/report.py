@@ -50,6 +50,8 @@ class Report:
     timings: list[Row] = field(default_factory=list)
     untimed: list[str] = field(default_factory=list)
     launches: dict[str, int] = field(default_factory=dict)
+    #: On a GPU, for a kernel of another library's, such as Triton: the launches in one call, if known.
+    launches_per_call: int | None = None
     #: How many cases the launcher answered with no launch, as a fallback to host code does.
     calls_without_launch: int = 0
     #: How many cases were too large for the emulator.
@@ -125,7 +127,7 @@ class Report:
         else:
             checks = len({failure.check for failure in self.failures})
             verdict = f"failed, with {_counted(len(self.causes), 'cause')} in {_counted(checks, 'check')}"
-        if not self.launches and self.place == CPU:
+        if not self.launches and (self.place == CPU or self.launches_per_call == 0):
             verdict += ", but no kernel was launched" if self.passed else ", and no kernel was launched"
         verdict += ", but wrong past 2^32 elements" if self.limits else ""
         return verdict + (f", with refusals in {len(self.refusals)} of its checks" if self.refusals else "")
@@ -134,9 +136,13 @@ class Report:
         if not self.launches:
             if self.place == CPU:
                 return "Only host code ran, on the CPU."
+            if self.launches_per_call is not None:
+                return (
+                    f"It ran on {self.place}, with {_counted(self.launches_per_call, 'launch')} in one call."
+                )
             return (
                 f"It was given arrays on {self.place}, but no kernel was launched by kb.launch or a "
-                "kb.Kernel, and other libraries' launches are not counted."
+                "kb.Kernel, and other launches could not be counted."
             )
         places = (f"{_counted(count, 'launch')} on {place}" for place, count in self.launches.items())
         sentences = [f"It made {' and '.join(places)}."]

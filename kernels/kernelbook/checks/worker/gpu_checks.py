@@ -89,8 +89,7 @@ def on_side_stream(kernel: KernelUnderTest, case: Case, outputs: Sequence[np.nda
         with side:
             for restore in restorers:
                 restore()
-        with contextlib.nullcontext() if kernel.takes_torch else side, _torch_on(side.ptr):
-            kernel.fn(*arrays)
+        _call_on(side, kernel, arrays)
         with side:
             snapshots = [arguments[position].snapshot() for position in case.result_positions]
         gpu.synchronize()
@@ -99,11 +98,35 @@ def on_side_stream(kernel: KernelUnderTest, case: Case, outputs: Sequence[np.nda
     return [results]
 
 
-def _torch_on(stream: int) -> contextlib.AbstractContextManager[Any]:
-    torch = sys.modules.get("torch")
-    if not (torch and torch.cuda.is_initialized()):
-        return contextlib.nullcontext()
-    return torch.cuda.stream(torch.cuda.ExternalStream(stream))
+def _call_on(stream: Any, kernel: KernelUnderTest, arrays: Sequence[Any]) -> None:
+    """Call the kernel with a CuPy stream as the current one: torch's, and CuPy's unless it takes tensors."""
+    with contextlib.ExitStack() as stack:
+        if not kernel.takes_torch:
+            stack.enter_context(stream)
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            stack.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)))
+        kernel.fn(*arrays)
+
+
+def launches_in_one_call(kernel: KernelUnderTest, case: Case, outputs: Sequence[np.ndarray]) -> int:
+    """Counts any library's launches, by capturing a call in a CUDA graph. It raises if that fails."""
+    import cupy
+    from cuda.bindings import driver
+
+    arrays = kernel.converted([each.array for each in guarded_arguments(case, outputs, to_device)])
+    side = cupy.cuda.Stream(non_blocking=True)
+    gpu.synchronize()
+    _call_on(side, kernel, arrays)  # libraries set up their memory for a stream on its first use
+    gpu.synchronize()
+    side.begin_capture()
+    try:
+        _call_on(side, kernel, arrays)
+    finally:
+        graph = side.end_capture()
+    count = driver.cuGraphGetNodes(graph.graph)[-1]
+    nodes = driver.cuGraphGetNodes(graph.graph, count)[1] if count else []
+    is_kernel = driver.CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL
+    return sum(driver.cuGraphNodeGetType(node)[1] == is_kernel for node in nodes)
 
 
 def tiled(
