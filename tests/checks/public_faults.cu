@@ -37,7 +37,7 @@ ROW_KERNEL(softmax, __half) {
   float mine = fault == zero_maximum ? 0 : MINUS_INFINITY, total = 0;
   EACH_COLUMN {
     const float value = x[i], larger = fault == no_maximum ? 0 : fmaxf(mine, value);
-    if (fault != masked_tile && larger == MINUS_INFINITY) continue;
+    if (fault != masked_tile && value == MINUS_INFINITY) continue;
     total = total * expf(mine - larger) + expf(value - larger), mine = larger;
   }
   const float largest = top(mine);

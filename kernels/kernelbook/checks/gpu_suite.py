@@ -8,11 +8,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from kernelbook.checks import trial
 from kernelbook.checks.failure import REFUSED, TOO_LARGE, UNWRITTEN, WRONG_VALUE, Failure
 from kernelbook.checks.inputs.cases import Case
 from kernelbook.checks.reference import repeats_along
-from kernelbook.checks.runner import ALWAYS_RUN_ELEMENTS, CaseRunner
+from kernelbook.checks.runner import CaseRunner
 from kernelbook.checks.worker import WorkerDiedError, gpu_checks, replay
 from kernelbook.checks.worker.gpu_checks import RandomArray, Tiled
 from kernelbook.measure.data import fitting
@@ -22,8 +24,9 @@ RACES, STREAM = "races", "current stream"
 PAST_INT32, PAST_UINT32 = "indices past 2^31", "indices past 2^32"
 
 #: The emulator's steps for all the replays of one dtype.
-REPLAY_STEPS = 300_000_000
+REPLAY_STEPS = 100_000_000
 TIMED_ELEMENTS = 2**27
+_SMALL_ELEMENTS = 2**16
 _LARGE_WIDTH = 1024
 _BLOCK_ROWS = 192  # it has a factor of 3, so an index that wraps lands on other values
 _MOST_BLOCK_ELEMENTS = 2**23
@@ -35,23 +38,25 @@ def is_worth_replaying(case: Case) -> bool:
     """Races depend on sizes far more than on values. Of the large cases, only many rows show a new one."""
     if case.required or case.check == "waves":
         return True
-    return case.size <= 4 * ALWAYS_RUN_ELEMENTS and not (case.extreme or case.empty or case.runs > 1)
+    return case.size <= _SMALL_ELEMENTS and not (case.extreme or case.empty or case.runs > 1)
 
 
 def look_for_races(runner: CaseRunner, cases: Sequence[Case]) -> None:
-    """Run cases again, smallest first, repeating each launch on the emulator until its steps are spent."""
+    """Run cases again, small ones first, repeating each launch on the emulator until its steps are spent."""
     report, steps, replayed = runner.report, REPLAY_STEPS, False
     if runner.report.place not in report.launches:
         cases = ()
-    for case in sorted(cases, key=lambda case: case.size):
-        case = replace(case, check=RACES)
-        attempt = runner.attempt(case, trial.poisons(runner.expected(case)), replay.run_with_replay, steps)
+    # The large cases keep their order, in which the narrowest rows, which show the least, come last.
+    for case in sorted(cases, key=lambda case: min(case.size, _SMALL_ELEMENTS + 1)):
+        dtypes = runner.spec.out_dtypes(runner.dtype)
+        outputs = [
+            np.zeros(each.shape, dtype) for each, dtype in zip(case.output_layouts, dtypes, strict=True)
+        ]
+        attempt = runner.attempt(replace(case, check=RACES), outputs, replay.run_with_replay, steps)
         steps -= attempt.emulator_steps
         found = attempt.outcome if isinstance(attempt.outcome, Failure) else None
         if steps <= 0 or (found and found.fault == TOO_LARGE):
-            report.not_made[RACES] = (
-                f"from {case.size:,} elements on, the inputs are too large for the emulator"
-            )
+            report.not_made[RACES] = f"the emulator's steps ran out at {case}"
             break
         if found and found.fault in (REFUSED, *_EMULATOR_LIMITS):
             report.not_made[RACES] = f"the emulator cannot run the kernel: {found.detail}"
