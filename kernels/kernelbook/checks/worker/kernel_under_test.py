@@ -18,7 +18,7 @@ from kernelbook.checks.worker import pickling
 from kernelbook.runtime import emulator, gpu
 from kernelbook.runtime.arrays.dtypes import bits
 from kernelbook.runtime.arrays.transfer import as_torch
-from kernelbook.runtime.compile.nvrtc import CompileError
+from kernelbook.runtime.compile.binary import CompileError
 from kernelbook.runtime.launch.observer import OBSERVER, Launch
 
 #: Nobody raises these to turn an input away.
