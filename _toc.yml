@@ -47,3 +47,5 @@ parts:
       - file: chapters/reference/troubleshooting
       - file: chapters/reference/glossary
       - file: chapters/reference/extending
+        sections:
+          - file: chapters/reference/internals

@@ -1,10 +1,12 @@
-"""Draws the picture in the README. The chapters draw their own as they run."""
+"""Draws the pictures of the README and the reference pages. The chapters draw their own as they run."""
 
 from pathlib import Path
 
 from kernelbook.lessons import kit
 from kernelbook.lessons.kit import cells
+from kernelbook.lessons.reference.library_map import library_map
 
 rungs = (kit.Rung(name, kit.float16, run) for name, run in cells.load("hardshrink").swept.items())
 figure = kit.mapping.byte_map({rung.name: kit.loads(rung.run, *rung.example()) for rung in rungs}, span=64)
-figure.savefig(Path(__file__).with_name("loads.png"), metadata={"Software": None})
+for name, picture in {"loads": figure, "library": library_map()}.items():
+    picture.savefig(Path(__file__).with_name(f"{name}.png"), metadata={"Software": None})

@@ -1,4 +1,5 @@
 import ast
+import collections
 import graphlib
 import subprocess
 import sys
@@ -17,6 +18,37 @@ MAY_IMPORT = {
     "cli": FOUNDATIONS | CASES,
     "lessons": FOUNDATIONS | CASES | {""},  # they use the package as a reader does
     "": FOUNDATIONS | CASES,
+}
+#: The layers inside the two large folders, lowest first. A name stands for that module or folder.
+LAYERS = {
+    "runtime": [
+        "environment text disk_cache",
+        "gpu",
+        "torch compile",
+        "arrays profiler_hook numba_cuda",
+        "emulator",
+        "numba",
+        "launch",
+    ],
+    "spmv": [
+        "ragged",
+        "matrix",
+        "formats converting blocking reference",
+        "layouts",
+        "reductions",
+        "templates",
+        "design",
+        "stages codegen",
+        "tuning.heuristics launching",
+        "product",
+        "update",
+        "plan_state",
+        "torch_op",
+        "plan",
+        "building",
+        "tuning cg",
+        "race",
+    ],
 }
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
@@ -50,6 +82,39 @@ def test_every_part_has_its_rule():
 def test_imports_point_one_way(name):
     for module in (module for module in MODULES if part(module) == name and "__main__" not in module):
         assert {part(each) for each in IMPORTS[module]} <= MAY_IMPORT[name] | {name}, module
+
+
+@pytest.mark.parametrize("folder", LAYERS)
+def test_inside_a_folder_imports_point_to_lower_layers(folder):
+    height = {
+        f"kernelbook.{folder}.{name}": i for i, layer in enumerate(LAYERS[folder]) for name in layer.split()
+    }
+
+    def place(module):
+        return max((name for name in height if f"{module}.".startswith(f"{name}.")), key=len)
+
+    inside = {
+        module for module in MODULES if part(module) == folder and part(module, 2) not in ("", "__main__")
+    }
+    upwards = [
+        (module, each)
+        for module in inside
+        for each in IMPORTS[module] & inside
+        if place(each) != place(module) and height[place(each)] >= height[place(module)]
+    ]
+    assert upwards == []
+
+
+def test_no_two_folders_import_each_other():
+    """Modules can be free of circles while their folders are not. `LAYERS` covers the two large folders."""
+    siblings = collections.defaultdict(set)
+    for module in (module for module in MODULES if not module.endswith("__main__")):
+        for each in IMPORTS[module]:
+            ours, theirs = module.split("."), each.split(".")
+            depth = sum(ours[: k + 1] == theirs[: k + 1] for k in range(len(ours)))
+            if depth < min(len(ours), len(theirs)) and ".".join(ours[1:depth]) not in LAYERS:
+                siblings[tuple(ours[: depth + 1])].add(tuple(theirs[: depth + 1]))
+    graphlib.TopologicalSorter(siblings).prepare()
 
 
 def test_there_is_no_circle():

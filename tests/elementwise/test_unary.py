@@ -20,6 +20,7 @@ from kernelbook.elementwise.hardshrink.reference import hardshrink_reference
 from kernelbook.elementwise.tanh.reference import tanh_reference
 from kernelbook.runtime.arrays.dtypes import FLOATS, bfloat16, bits, float16, float32
 from kernelbook.runtime.arrays.transfer import as_cupy, as_torch, to_device, to_host
+from kernelbook.runtime.launch.launch_cache import LaunchCache
 from kernelbook.runtime.numba_cuda import cuda
 
 gpu = pytest.mark.gpu
@@ -291,6 +292,14 @@ def test_nothing_is_allocated_but_the_output(op):
 def test_a_host_out_for_a_gpu_input_is_refused(op):
     with pytest.raises(ValueError, match="out is on the host"):
         op(torch.ones(3, device="cuda"), out=torch.ones(3))
+
+
+@gpu
+def test_autograds_own_thread_uses_the_launch_cache(op, monkeypatch):
+    x = torch.ones(1000, device="cuda", requires_grad=True)
+    torch.autograd.grad(op(x), x, x.detach())
+    monkeypatch.setattr(LaunchCache, "add", None)  # a miss would call it
+    assert torch.autograd.grad(op(x), x, x.detach())[0].all()
 
 
 @gpu

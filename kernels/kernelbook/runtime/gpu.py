@@ -1,6 +1,7 @@
 """Whether there is a GPU, what card it is, and making its CUDA context current."""
 
 import contextlib
+import ctypes
 import functools
 import importlib.util
 from collections.abc import Callable, Iterator
@@ -26,6 +27,10 @@ class Card:
 
 @functools.cache
 def available() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")  # first, since CuPy takes half a second to import
+    except OSError:
+        return False
     if importlib.util.find_spec("cupy") is None:
         return False
     import cupy
@@ -77,8 +82,7 @@ def context_getter() -> Callable[[], int]:
 
 @contextlib.contextmanager
 def on_device(device: int) -> Iterator[None]:
-    """Makes a GPU's context current, as the driver's calls need, even in a thread that has never used CUDA.
-    """
+    """Makes a GPU's context current for the driver's calls, even in a thread that is new to CUDA."""
     import cupy
 
     with cupy.cuda.Device(device):

@@ -11,7 +11,7 @@ from kernelbook.runtime.torch import torch_private
 _NO_RANGE = contextlib.nullcontext()
 
 
-class Shaped(Protocol):
+class HasShape(Protocol):
     """A View, or an array of any library."""
 
     @property
@@ -27,17 +27,16 @@ RangeMaker = Callable[..., contextlib.AbstractContextManager[object]]
 is_profiling = torch_private.is_profiling
 
 
-def range_maker(name: str, op_type: str, inputs: int, stored: Sequence[Shaped] = ()) -> RangeMaker:
-    """For a library op whose inputs are its own arrays `stored`, and then the call's first `inputs` arrays.
-    """
+def range_maker(name: str, op_type: str, inputs: int, stored: Sequence[HasShape] = ()) -> RangeMaker:
+    """For an op that reads the library's arrays `stored`, and then the call's first `inputs` arrays."""
     return lambda *arrays: op_range(f"kernelbook.{name}", op_type, (*stored, *arrays[:inputs]), arrays[-1:])
 
 
 def op_range(
     name: str,
     op_type: str,
-    inputs: Sequence[Shaped],
-    outputs: Sequence[Shaped],
+    inputs: Sequence[HasShape],
+    outputs: Sequence[HasShape],
     blocks: int | None = None,
     stream: int | None = None,
 ) -> contextlib.AbstractContextManager[object]:

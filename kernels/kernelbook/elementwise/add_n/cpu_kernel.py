@@ -117,8 +117,7 @@ def _narrow(context: Any, builder: Any, stored: Any, wide: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def _fill(typing_context: Any, like: Any, nbytes: Any, value: Any) -> Any:
-    """Running totals set to `value`, as many as there are elements of `like`'s dtype in `nbytes`, rounded up.
-    """
+    """Running totals that start at `value`: one for each element of `like`'s dtype in `nbytes` bytes."""
     lanes = Lanes(like.dtype, -(-8 * nbytes.literal_value // like.dtype.bitwidth))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:

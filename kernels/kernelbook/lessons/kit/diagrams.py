@@ -10,7 +10,8 @@ from kernelbook.lessons.kit import style
 _FILLS = {"work": style.SKY, "host": style.ORANGE, "idle": style.PALE}
 
 
-def _box(ax: Any, x: float, y: float, width: float, height: float, fill: str, text: str = "") -> None:
+def box(ax: Any, x: float, y: float, width: float, height: float, fill: str, text: str = "") -> None:
+    """A filled rectangle with its lower left corner at (x, y), and text in its middle."""
     ax.add_patch(Rectangle((x, y), width, height, facecolor=fill, edgecolor=style.GREY, linewidth=0.6))
     ax.text(x + width / 2, y + height / 2, text, ha="center", va="center", size=8.5, color=style.INK)
 
@@ -19,19 +20,19 @@ def card() -> Figure:
     """SMs, each with blocks of warps and its own fast memory, above the L2 cache and device memory."""
     figure, ax = style.figure(3.5)
     for sm, left in enumerate((0, 31, 70)):
-        _box(ax, left, 23, 30, 29, "white")
+        box(ax, left, 23, 30, 29, "white")
         ax.text(left + 1, 49, f"SM {sm if sm < 2 else 'n'}", size=9, weight="bold")
         for block_left in left + 1, left + 15.5:
-            _box(ax, block_left, 31, 13.5, 16.5, style.PALE)
+            box(ax, block_left, 31, 13.5, 16.5, style.PALE)
             ax.text(block_left + 1, 44.8, "block", size=8.5)
             for warp in range(3):
-                _box(ax, block_left + 1, 32 + 4 * warp, 11.5, 3.4, _FILLS["work"], "warp")
-        _box(ax, left + 1, 24, 28, 6, style.YELLOW, "L1 cache, shared memory")
+                box(ax, block_left + 1, 32 + 4 * warp, 11.5, 3.4, _FILLS["work"], "warp")
+        box(ax, left + 1, 24, 28, 6, style.YELLOW, "L1 cache, shared memory")
         ax.plot([left + 15] * 2, [19, 23], color=style.GREY)
     ax.text(65.5, 37, ". . .", ha="center")
-    _box(ax, 0, 12, 100, 7, style.YELLOW, "L2 cache: megabytes, shared by every SM")
+    box(ax, 0, 12, 100, 7, style.YELLOW, "L2 cache: megabytes, shared by every SM")
     ax.plot([50, 50], [9, 12], color=style.GREY)
-    _box(ax, 0, 0, 100, 9, _FILLS["host"], "device memory: gigabytes, where tensors live")
+    box(ax, 0, 0, 100, 9, _FILLS["host"], "device memory: gigabytes, where tensors live")
     ax.set(xlim=(-0.5, 100.5), ylim=(-0.5, 52.5))
     ax.axis("off")
     return figure
@@ -46,12 +47,12 @@ def queue(launch: float, kernel: float, gated: bool = False) -> Figure:
     calls = 5
     opens = (calls + 0.4) * launch if gated else 0
     if gated:
-        _box(ax, 0, 0, opens, 0.8, _FILLS["idle"], "gate: a kernel that waits")
+        box(ax, 0, 0, opens, 0.8, _FILLS["idle"], "gate: a kernel that waits")
     busy_until = opens
     for call in range(calls):
-        _box(ax, call * launch, 1, launch, 0.8, _FILLS["host"], str(call + 1))
+        box(ax, call * launch, 1, launch, 0.8, _FILLS["host"], str(call + 1))
         start = max(busy_until, (call + 1) * launch)
-        _box(ax, start, 0, kernel, 0.8, _FILLS["work"], str(call + 1))
+        box(ax, start, 0, kernel, 0.8, _FILLS["work"], str(call + 1))
         busy_until = start + kernel
     first, last = (opens, busy_until) if gated else (0, calls * launch)
     ax.annotate(

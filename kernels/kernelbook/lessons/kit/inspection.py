@@ -1,5 +1,4 @@
-"""Lets a chapter look inside a function that calls `kb.launch`: its kernels, their accesses and their SASS.
-"""
+"""Shows a chapter the kernels that a function launches, with their memory accesses and their SASS."""
 
 from collections import Counter
 from collections.abc import Callable

@@ -58,8 +58,7 @@ def _unary(case: str, name: str, x: Any, clock: Any, bar: float | None = None, o
 
 
 def _of_view(case: str, name: str, x: torch.Tensor, bar: float | None = None) -> Race:
-    """Into a contiguous result, against eager torch and against a kernel that torch compiles for this view.
-    """
+    """Into a contiguous result, against eager torch and a kernel that torch compiles for this view."""
     torch.compiler.reset()  # or it would stop compiling after eight views
     function, out = getattr(torch, name), x.new_empty(x.shape)
     compiled = torch.compile(lambda x, out: out.copy_(function(x)), dynamic=False, fullgraph=True)

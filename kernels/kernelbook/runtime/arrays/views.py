@@ -65,8 +65,7 @@ class View:
         return self.library.stream(self)
 
     def empty(self, shape: tuple[int, ...] | None = None) -> "View":
-        """A new array of this library, dtype and device: in C order if `shape` is given, else like this one.
-        """
+        """A new array of the same library, dtype and device. Given a `shape`, it is in C order."""
         return self.library.describe(self.library.empty(self, shape), "the result")
 
     def numpy(self) -> np.ndarray:

@@ -20,6 +20,11 @@ _WORD = struct.Struct("q")
 
 
 def launch_shape(grid: Shape, block: Shape) -> tuple[Dim, Dim]:
+    """The grid and the block as three checked integers each."""
+    x = grid[0] if type(grid) is tuple and len(grid) == 1 else grid
+    width = block[0] if type(block) is tuple and len(block) == 1 else block
+    if type(x) is int and type(width) is int and 0 < x < 2**31 and 0 < width <= _THREAD_LIMIT:
+        return (x, 1, 1), (width, 1, 1)  # the usual launch, for which the rest would add a tenth
     blocks, threads = _dim(grid, "grid", _GRID_LIMITS), _dim(block, "block", _BLOCK_LIMITS)
     if threads[0] * threads[1] * threads[2] > _THREAD_LIMIT:
         raise ValueError(f"block is {block}: a block holds at most {_THREAD_LIMIT} threads")
@@ -38,9 +43,8 @@ def shared_bytes(shared_mem: Any) -> int:
 
 
 def _dim(shape: Shape, name: str, limits: Dim) -> Dim:
-    length = shape[0] if type(shape) is tuple and len(shape) == 1 else shape
-    if type(length) is int and 1 <= length <= limits[0]:
-        return length, 1, 1
+    if type(shape) is int and 1 <= shape <= limits[0]:
+        return shape, 1, 1
     try:
         sizes = [operator.index(size) for size in (shape if isinstance(shape, Sequence) else [shape])]
         x, y, z = sizes + [1] * (3 - len(sizes))
@@ -61,8 +65,7 @@ def array_views(args: Sequence[Any]) -> dict[int, View]:
 
 
 def in_reach(arrays: Sequence[Any], given: Sequence[View]) -> list[View]:
-    """The arrays that a trace numbers: the caller's `arrays`, and then the arguments that are not among them.
-    """
+    """The arrays that a trace numbers: the caller's `arrays`, and then any other arguments."""
     named = [view(array, f"arrays[{i}]") for i, array in enumerate(arrays)]
     return named + [each for each in given if all(each.span != other.span for other in named)]
 

@@ -55,17 +55,17 @@ class SameLayoutEntry:
         *inputs, result = call.views
         self._device = result.device
         self._context, self._current_context = gpu.primary_context(result.device), gpu.context_getter()
-        self._input_guards = [guard_for(each, same_layout=True) for each in inputs]
+        self._input_guards = list(enumerate(guard_for(each, same_layout=True) for each in inputs))
         self._result_guard = guard_for(result, same_layout=True)
         self._scratch_guard = call.scratch and guard_for(call.scratch, same_layout=True)
-        self._distances = [_allowed_distances(each, result) for each in inputs]
+        self._distances = [(i, *_allowed_distances(each, result)) for i, each in enumerate(inputs)]
         self._launches = [PackedLaunch(spec, result.device) for spec in call.specs]
         self._profiler_range, self._keep_alive = call.profiler_range, call.keep_alive
 
     def launch(self, inputs: Sequence[Any], out: Any, scalars: Sequence[float]) -> Any:
         pointers: list[int] = []
-        for guard in self._input_guards:
-            pointer = guard.address(inputs[len(pointers)])
+        for i, guard in self._input_guards:
+            pointer = guard.address(inputs[i])
             if pointer is None:
                 return None
             pointers.append(pointer)
@@ -81,11 +81,12 @@ class SameLayoutEntry:
             if address is None:
                 return None
             target = address
-            for i, (below, above, exactly) in enumerate(self._distances):
+            for i, below, above, exactly in self._distances:
                 distance = target - pointers[i]
                 if (below < distance < above) if exactly is None else distance != exactly:
                     return None
-            guard.mark_written(out)
+            if guard.count_writes:
+                guard.count_writes((out,))
         pointers.append(target)
         stream = guard.stream()
         if self._scratch_guard:
@@ -171,13 +172,13 @@ class AnyShapeEntry:
         kernel, blocks, threads, words = geometry
         if (packed := self._launches.get(kernel)) is None:
             packed = self._launches[kernel] = PackedLaunch(self._planner.spec(geometry), self._device)
-        if not allocates:
-            guard.mark_written(out)
+        if guard.count_writes and not allocates:
+            guard.count_writes((out,))
         if profiler_hook.is_profiling():
             with self._profiler_range(*inputs, out):
-                packed.launch_words(words, (blocks, 1, 1, threads, 1, 1), guard.stream())
+                packed.launch_words(words, (blocks, 1, 1), (threads, 1, 1), guard.stream())
         else:
-            packed.launch_words(words, (blocks, 1, 1, threads, 1, 1), guard.stream())
+            packed.launch_words(words, (blocks, 1, 1), (threads, 1, 1), guard.stream())
         return out
 
     def _can_write(self, shape: tuple[int, ...], strides: Sequence[Strides], pointers: Sequence[int]) -> bool:
@@ -213,11 +214,15 @@ class KernelEntry:
             guards[i].address if i in guards else arguments.word_converter(arg, declared[i])
             for i, arg in enumerate(args)
         ]
-        self._written = [(i, guard) for i, guard in guards.items() if declared[i].passing == "w"]
+        self._written = [
+            (i, guard.count_writes)
+            for i, guard in guards.items()
+            if guard.count_writes and declared[i].passing == "w"
+        ]
         blank = {f"argument {i}": 0 for i in range(len(args))}
         self._packed = PackedLaunch(LaunchSpec(kernel, 1, 1, blank, shared_bytes), device)
 
-    def launch(self, args: Sequence[Any], grid_and_block: Sequence[int]) -> bool:
+    def launch(self, args: Sequence[Any], grid: Sequence[int], block: Sequence[int]) -> bool:
         words: list[int] = []
         for to_word in self._to_words:
             word = to_word(args[len(words)])
@@ -226,7 +231,7 @@ class KernelEntry:
             words.append(word)
         if self._current_context() != self._context:
             return False
-        for i, guard in self._written:
-            guard.mark_written(args[i])
-        self._packed.launch_words(words, grid_and_block, self._stream())
+        for i, count_writes in self._written:
+            count_writes((args[i],))
+        self._packed.launch_words(words, grid, block, self._stream())
         return True

@@ -9,9 +9,9 @@ from kernelbook.runtime.launch.cupy_kernel import wrapped
 from kernelbook.runtime.launch.kernel import Kernel
 from kernelbook.runtime.launch.observer import RECEIVER, Launch
 from kernelbook.runtime.torch.modes import graph_break
+from kernelbook.runtime.torch.torch_private import may_use_launch_cache
 
 
-@graph_break
 def launch(kernel: Any, grid: Shape, block: Shape, args: Sequence[Any], shared_mem: int = 0) -> None:
     """Run `grid` blocks of `block` threads: on the GPU that holds the arrays, or on the CPU emulator.
 
@@ -37,7 +37,9 @@ def launch(kernel: Any, grid: Shape, block: Shape, args: Sequence[Any], shared_m
     """
     if not isinstance(args, tuple | list):
         raise TypeError(f"args is a {type(args).__name__}: pass a tuple, such as (x,)")
-    launchable = _launchable(kernel, args)
+    # torch.compile must not trace into a compiler. Other calls skip the graph break's wrapper, which is
+    # slower.
+    launchable = (_launchable if may_use_launch_cache() else _launchable_outside_graph)(kernel, args)
     if receiver := RECEIVER.get():
         receiver(Launch(launchable, grid, block, args, shared_mem))
     else:
@@ -59,3 +61,6 @@ def _launchable(kernel: Any, args: Sequence[Any]) -> Any:
     raise TypeError(
         f"kernel is a {type(kernel).__name__}: pass a cupy.RawKernel, a @cuda.jit kernel or a kb.Kernel"
     )
+
+
+_launchable_outside_graph = graph_break(_launchable)

@@ -31,6 +31,8 @@ class Guard(ABC):
 
     #: Gives the stream on which work on an accepted array belongs.
     stream: Callable[[], int]
+    #: Takes a tuple of arrays that a kernel overwrites, if the library keeps count of writes, as torch does.
+    count_writes: Callable[[tuple[Any, ...]], None] | None = None
 
     def __init__(self, example: View, same_layout: bool) -> None:
         self._type, self._dtype, self._device = type(example.array), example.array.dtype, example.device
@@ -53,9 +55,6 @@ class Guard(ABC):
     def allocate_like(self, array: Any, contiguous: bool) -> tuple[Any, int]:
         """What `empty_like` gives for an accepted array, and its address."""
 
-    def mark_written(self, array: Any) -> None:  # noqa: B027 - only torch counts writes
-        """Tell the array's library that a kernel overwrites it."""
-
 
 def guard_for(example: View, *, same_layout: bool) -> Guard:
     return _GUARDS[example.library](example, same_layout)
@@ -68,7 +67,7 @@ class _TensorGuard(Guard):
         self._matches = torch_private.tensor_guard(example.array, same_layout)
         self._requires_grad, self._element_strides = example.array.requires_grad, example.array.stride()
         self._span_bytes = example.span[1] - example.pointer
-        self._empty_strided, self._count_writes = torch_private.allocator(), torch_private.write_counter()
+        self._empty_strided, self.count_writes = torch_private.allocator(), torch_private.write_counter()
         self._in_bytes = self._itemsize.__mul__
         self.stream = functools.partial(TORCH.current_stream, self._device)
 
@@ -101,9 +100,6 @@ class _TensorGuard(Guard):
         else:
             new = self._torch.empty_like(array)
         return new, new.data_ptr()
-
-    def mark_written(self, array: Any) -> None:
-        self._count_writes((array,))
 
 
 class _CuPyGuard(Guard):

@@ -69,7 +69,7 @@ class Kernel(Program):
         if cacheable and may_use_launch_cache() and not OBSERVER.get():
             blocks, threads = arguments.launch_shape(grid, block)
             for entry in self._cache.entries.get((len(args), shared_mem), ()):
-                if entry.launch(args, blocks + threads):
+                if entry.launch(args, blocks, threads):
                     return
         self._check_and_launch(grid, block, args, shared_mem)
 
@@ -114,7 +114,6 @@ class Kernel(Program):
         """
         first = views[0]
         if first.device == HOST:
-            _ = self.parameters  # compiles it, since what a card would refuse must not pass on a CPU
             emulator.run(self, *arguments.launch_shape(grid, block), values, views, shared_mem)
         else:
             if observer := OBSERVER.get():

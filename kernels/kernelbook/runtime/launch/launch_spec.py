@@ -4,7 +4,6 @@ A `LaunchSpec` names its arrays by position, and not by address. A `PackedLaunch
 have been copied into the buffer that the driver reads, which costs as much as the launch and is done once.
 """
 
-import functools
 import struct
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -65,10 +64,7 @@ class PackedLaunch:
 
     def __init__(self, spec: LaunchSpec, device: int) -> None:
         self._kernel, loaded = spec.kernel, spec.kernel.load(device)
-        self._launch = functools.partial(loaded.launch_packed, loaded.handle)
-        self._launch_as_specified = functools.partial(
-            self._launch, spec.blocks, 1, 1, spec.threads, 1, 1, spec.shared_bytes
-        )
+        self._launch, self._function = loaded.launch_packed, loaded.handle
         self._blocks, self._threads, self._shared_bytes = spec.blocks, spec.threads, spec.shared_bytes
         self._buffer, self._addresses = pack_arguments(spec.values(defaultdict(int)))
         self._words, self._parameters = self._buffer.data, self._addresses.ctypes.data
@@ -88,18 +84,25 @@ class PackedLaunch:
         words = self._words
         for word, array, offset in self._pointers:
             words[word] = pointers[array] + offset
-        for place, position in self._scalars:
-            place[0] = scalars[position]
+        if scalars:
+            for place, position in self._scalars:
+                place[0] = scalars[position]
         if observer := OBSERVER.get():
             observer(Launch(self._kernel, self._blocks, self._threads, None, self._shared_bytes))
-        self._launch_as_specified(stream, self._parameters, 0)
+        blocks, threads, shared_bytes = self._blocks, self._threads, self._shared_bytes
+        self._launch(self._function, blocks, 1, 1, threads, 1, 1, shared_bytes, stream, self._parameters, 0)
 
-    def launch_words(self, words: Sequence[int], grid_and_block: Sequence[int], stream: int) -> None:
+    def launch_words(
+        self, words: Sequence[int], grid: Sequence[int], block: Sequence[int], stream: int
+    ) -> None:
         """Launch the spec's kernel on another grid, with these words in place of all its arguments."""
         self._pack_words(self._words, 0, *words)
         if observer := OBSERVER.get():
-            observer(Launch(self._kernel, grid_and_block[:3], grid_and_block[3:], None, self._shared_bytes))
-        self._launch(*grid_and_block, self._shared_bytes, stream, self._parameters, 0)
+            observer(Launch(self._kernel, grid, block, None, self._shared_bytes))
+        (x, y, z), (width, height, depth) = grid, block
+        self._launch(
+            self._function, x, y, z, width, height, depth, self._shared_bytes, stream, self._parameters, 0
+        )
 
 
 def scalar_arguments(dtype: np.dtype, *values: float) -> list[Scalar]:
