@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from kernelbook.lessons.kit.catalogue import experiments
+from kernelbook.runtime import gpu
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text()
@@ -14,9 +15,11 @@ TERMS = re.findall(r"^### (.+)", GLOSSARY.read_text(), re.MULTILINE)
 
 
 def test_the_readmes_examples_run(capsys):
-    dense, sparse = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
-    exec(dense + sparse, {})
-    assert "passed" in capsys.readouterr().out
+    race, sparse = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
+    (shown,) = re.findall(r"```text\n(.*?)```", README, re.DOTALL)
+    exec(race + sparse, {})
+    printed = capsys.readouterr().out
+    assert "race" in printed if gpu.available() else printed == shown
 
 
 def test_the_whole_book_is_on_record_from_the_card_that_the_readme_names():

@@ -127,8 +127,8 @@ def test_the_kit_imports_no_chapter():
 
 
 def test_the_library_holds_nothing_that_only_lessons_reach():
-    commands = ["cli", "spmv.__main__", "profiling.benchmark"]
-    waiting, reached = ["kernelbook", *(f"kernelbook.{name}" for name in commands)], set()
+    documented = ["cli", "spmv.__main__", "profiling.benchmark", "spmv.matrix.families"]
+    waiting, reached = ["kernelbook", *(f"kernelbook.{name}" for name in documented)], set()
     while waiting:
         reached.add(module := waiting.pop())
         waiting += IMPORTS[module] - reached
