@@ -14,7 +14,7 @@ Array = Any
 
 def module(array: Array) -> Any:
     """`numpy` or `cupy`, whichever made the array."""
-    return array.__array_namespace__() if isinstance(array, np.ndarray) else sys.modules["cupy"]
+    return np if isinstance(array, np.ndarray) else sys.modules["cupy"]
 
 
 def on_host(array: Array) -> np.ndarray:

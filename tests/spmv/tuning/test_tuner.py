@@ -1,4 +1,4 @@
-import contextlib
+import functools
 import math
 from types import SimpleNamespace
 
@@ -8,8 +8,9 @@ import torch
 
 from kernelbook.cli import spmv_command
 from kernelbook.runtime import gpu
-from kernelbook.spmv import tune
-from kernelbook.spmv.tuning import cache_warming, tuner
+from kernelbook.spmv import as_matrix, tune
+from kernelbook.spmv.design import Design
+from kernelbook.spmv.tuning import candidates, search, stopwatch, tuner
 from kernelbook.spmv.tuning.search import Search
 
 
@@ -42,18 +43,31 @@ def test_without_a_gpu_tune_points_to_build_and_the_command_says_what_is_missing
     assert "cuSPARSE need an NVIDIA GPU" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("took", "counted"), [(0.4, 0.4), (6, 6), (17, 6)])
-def test_compiling_counts_against_the_limit_only_up_to_its_share(matrix, monkeypatch, took, counted):
-    monkeypatch.setattr(tuner, "time", SimpleNamespace(perf_counter=iter([0, took]).__next__))
+@pytest.mark.parametrize(("compiles", "trials"), [(True, 3), (False, 1)])
+def test_a_search_gets_its_time_however_long_cupy_compiles(
+    matrix, monkeypatch, tmp_path, capsys, compiles, trials
+):
+    designs = [Design.of("warp_per_row", threads=threads, compress=False) for threads in (32, 64, 96)]
+    wall = SimpleNamespace(seconds=0.0)
+
+    def slow_ideas(matrix, **options):
+        wall.seconds += 25
+        if compiles:
+            (tmp_path / "cupy").mkdir()
+        return {"lanes": designs}
+
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path / "cupy"))
+    monkeypatch.setattr(stopwatch, "time", SimpleNamespace(perf_counter=lambda: wall.seconds))
     monkeypatch.setattr(tuner, "gpu", SimpleNamespace(available=lambda: True))
-    monkeypatch.setattr(cache_warming, "compiling_meanwhile", contextlib.nullcontext)
-    monkeypatch.setattr(Search, "run", lambda search, explore: search.options)
-    assert took - tune(matrix, seconds=10).started == pytest.approx(counted)
+    monkeypatch.setattr(tuner, "as_matrix", lambda *given: as_matrix(matrix, host=True))
+    monkeypatch.setattr(candidates, "ideas", slow_ideas)
+    monkeypatch.setattr(search, "Clock", functools.partial(search.Clock, time_us=lambda *given: 7.0))
+    assert tune(matrix, 10, "warp_per_row").trials.query("idea == 'lanes'").time_us.count() == trials
+    assert capsys.readouterr().err.count("CuPy is compiling") == compiles
 
 
 def test_tune_takes_a_dtype_from_torch(matrix, monkeypatch):
     monkeypatch.setattr(tuner, "gpu", SimpleNamespace(available=lambda: True))
-    monkeypatch.setattr(cache_warming, "compiling_meanwhile", contextlib.nullcontext)
     monkeypatch.setattr(Search, "run", lambda search, explore: search.matrix)
     assert tune(matrix, dtype=torch.float64).dtype == "float64"
     with pytest.raises(TypeError, match="pass one of float32, float64"):

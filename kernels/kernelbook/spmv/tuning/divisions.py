@@ -74,10 +74,8 @@ def _change_points(points: np.ndarray, weights: np.ndarray) -> list[int]:
         explained = np.zeros(len(points))
         for start, end in itertools.pairwise(edges):
             cuts = np.arange(start + 1, end)
-            above, below = (
-                weight_before[cuts] - weight_before[start],
-                weight_before[end] - weight_before[cuts],
-            )
+            above = weight_before[cuts] - weight_before[start]
+            below = weight_before[end] - weight_before[cuts]
             mean_above = (sum_before[cuts] - sum_before[start]) / above[:, None]
             mean_below = (sum_before[end] - sum_before[cuts]) / below[:, None]
             variance = (

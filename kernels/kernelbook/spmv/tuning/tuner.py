@@ -3,7 +3,6 @@
 import functools
 import numbers
 import sys
-import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -15,11 +14,10 @@ from kernelbook.spmv.matrix.sources import as_matrix, value_type
 from kernelbook.spmv.plan import Plan
 from kernelbook.spmv.templates import template_named
 from kernelbook.spmv.tuning import candidates
+from kernelbook.spmv.tuning.stopwatch import Stopwatch
 
 PATIENCE = 40  # trials
-#: The largest share of the time limit that imports and CuPy's first compilations may use up. On few cores
-#: they would otherwise leave the search no time at all.
-_MOST_FOR_STARTING = 0.6
+_COMPILING = "CuPy is compiling kernels that this machine has not used before. That time is not counted."
 
 
 @graph_break
@@ -39,7 +37,7 @@ def tune(
     Args:
         A: As for `build`.
         seconds: The time limit, counted from the call. One trial is always finished, however long it takes.
-            In the first call on a machine CuPy compiles its own kernels, which may use up 60% of it.
+            In the first call on a machine CuPy compiles its own kernels, and that time is not counted.
         templates: Names from `TEMPLATES` to keep to. By default, all that suit the matrix.
         deterministic: Keep to designs that give the same bits on every run.
         dtype: As for `build`.
@@ -65,7 +63,6 @@ def tune(
     >>> (plan @ np.ones(1000))[:3]
     array([1., 0., 0.])
     """
-    started = time.perf_counter()
     for name, value in {"seconds": seconds, "patience": patience}.items():
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise TypeError(f"{name} is {value!r}: pass a positive number")
@@ -82,26 +79,24 @@ def tune(
             f"tune needs an NVIDIA GPU, its driver and CuPy ({gpu.INSTALL_HINT}). "
             "With a CUDA extra and no GPU, call kb.spmv.build(A) or kb.spmv.load"
         )
-    from kernelbook.spmv.tuning import cache_warming  # slow to import, and the next are slower
+    from kernelbook.spmv.tuning import band_search, refining, search, strategies  # they import pandas
 
-    with cache_warming.compiling_meanwhile():
-        from kernelbook.spmv.tuning import band_search, refining, search, strategies
-    started = max(started, time.perf_counter() - _MOST_FOR_STARTING * seconds)
+    report = functools.partial(print, file=sys.stderr) if progress else search.log.info
+    stopwatch = Stopwatch(on_first_pause=lambda: report(_COMPILING))
     matrix = as_matrix(A, dtype)
     if matrix.device == HOST:
         matrix = as_matrix(matrix.to_scipy())
-    report = functools.partial(print, file=sys.stderr) if progress else search.log.info
     options = search.SearchOptions(
         seconds=seconds,
         patience=patience,
         deterministic=deterministic,
         strategy=strategy or strategies.CostModel(),
         report=report,
-        started=started,
+        started=0,  # on the stopwatch
     )
     with device_scope(matrix.device):
         ideas_for = functools.partial(candidates.ideas, templates=names, deterministic=deterministic)
-        whole = search.Search(matrix, ideas_for(matrix), options, search.Clock())
+        whole = search.Search(matrix, ideas_for(matrix), options, search.Clock(now=stopwatch))
         return whole.run(functools.partial(band_search.explore, ideas_for=ideas_for, first=refining.explore))
 
 
