@@ -176,19 +176,21 @@ def test_transforms_can_be_compiled_and_follow_updates(plan, transform):
 
 
 def test_every_other_call_is_a_graph_break(plan, tmp_path):
+    doubled, transposed, identity = 2 * A, 3 * A.T, sparse.eye_array(3)
+
     def everything(x, host):
         x = x + 1
-        plan.update(2 * A)
-        plan.T.update(3 * A.T)
+        plan.update(doubled)
+        plan.T.update(transposed)
         plan.save(tmp_path / "plan.json")
         plan.make_ready()
         others = build(A, "warp_per_row", compress=False), load(tmp_path / "plan.json", A), copy.copy(plan)
-        solution, info = cg(sparse.eye_array(plan.shape[0]), x)
+        solution, info = cg(identity, x)
         products = [(each @ x).tolist() for each in others]
         return products, solution.tolist(), info, plan.T @ host, plan.rmatvec(host.astype("f4")), plan.nbytes
 
     x, host = leaf(3).detach(), np.ones(3)
-    np.testing.assert_equal(torch.compile(everything, backend=BACKEND)(x, host), everything(x, host))
+    np.testing.assert_equal(torch.compile(everything, backend="aot_eager")(x, host), everything(x, host))
 
 
 def test_a_program_whose_plan_is_gone_says_so():
@@ -231,5 +233,5 @@ def test_a_product_inside_a_checkpoint_or_a_function_of_the_users_can_be_compile
 
 
 def test_compiled_numpy_code_can_multiply(plan):
-    y = torch.compile(lambda x: plan @ x + 1, backend=BACKEND)(np.ones(3))
+    y = torch.compile(lambda x: plan @ x + 1, backend="aot_eager")(np.ones(3))
     np.testing.assert_array_equal(y, A @ np.ones(3) + 1, strict=True)

@@ -86,6 +86,11 @@ class Workspace(NamedTuple):
             threads, multiprocessors = SUMMING_THREADS, gpu.card(self.device).multiprocessors
         return min(ceil_div(self.packs, threads), SUMMING_BLOCKS_AN_SM * multiprocessors), threads
 
+    def vector_specs(self) -> list[LaunchSpec]:
+        """The two launches of an iteration that follow its product."""
+        specs = self.specs()
+        return [specs["measure"], specs["advance"]]
+
     def specs(self) -> dict[str, LaunchSpec]:
         r, p, q, x, b, m = (self.address + i * self.vector_bytes for i in range(6))
         state, totals = self.address + self.state_offset, self.address + self.totals_offset
@@ -204,11 +209,17 @@ class Iteration:
             self._state[:] = state.view(np.uint8)
         self._launch("advance")
 
-    def step(self) -> None:
-        """Queue one iteration. Once the solve has stopped, it changes nothing but q."""
+    def step(self, launch_vector_work: Callable[[int], None] | None = None) -> None:
+        """Queue one iteration. Once the solve has stopped, it changes nothing but q.
+
+        `launch_vector_work` may be another way to queue the workspace's `vector_specs`, given the stream.
+        """
         self._multiply(self.p, out=self.q)
-        self._launch("measure")
-        self._launch("advance")
+        if launch_vector_work:
+            launch_vector_work(self._stream)
+        else:
+            self._launch("measure")
+            self._launch("advance")
 
     def current_x(self) -> Array:
         """The solution so far, in an array that the next step overwrites."""

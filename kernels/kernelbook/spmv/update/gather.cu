@@ -25,7 +25,7 @@ template <class Index> __global__ void compare(long long count, int* differ, con
 }
 
 // The gather: to[i] = from[sources[i]], where a negative source gives 0. If `sources` is null, to[i] = from[i].
-// It sets the flag if a value overflows or becomes 0 in a narrower type.
+// For double to float, where it could set the flag that its other threads read, narrow.cu is used instead.
 template <class From, class To>
 __global__ void take(long long count, int* fault, const From* from, const int* sources, To* to) {
   const bool stopped = *fault;

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from kernelbook.runtime.arrays.dtypes import float32, float64
 from kernelbook.runtime.arrays.views import View, view
 from kernelbook.runtime.launch.kernel import Kernel, instance
 from kernelbook.spmv import ragged
 from kernelbook.spmv.ragged import Array, ceil_div
 
 _THREADS, _ELEMENTS_A_THREAD = 256, 4
+_NARROWING_SOURCE = Path(__file__).with_name("narrow.cu")
 
 kernel = functools.partial(instance, Path(__file__).with_suffix(".cu"))
 
@@ -40,8 +42,17 @@ class GatherQueue:
         self._launch(kernel("agree", values.dtype), values.size, values, partners, int(finite))
 
     def gather(self, values: View, sources: View | None, target: View) -> None:
-        """`target[i] = values[sources[i]]`. It fails if a value overflows or vanishes in a narrower dtype."""
+        """`target[i] = values[sources[i]]`, unless a check has failed."""
         self._launch(kernel("take", values.dtype, target.dtype), target.size, values, sources or 0, target)
+
+    def convert(self, values: View, sources: View | None, temporary: View) -> None:
+        """`gather` into another dtype. It fails if a value overflows or becomes 0 there."""
+        if (values.dtype, temporary.dtype) == (float64, float32):
+            self._launch(
+                instance(_NARROWING_SOURCE, "narrow"), temporary.size, values, sources or 0, temporary
+            )
+        else:
+            self.gather(values, sources, temporary)
 
     def has_failed(self) -> bool:
         """Whether the flag is set. This waits for the queue."""

@@ -76,7 +76,7 @@ class PatternMatcher:
         values = arrays.values
         if known.order or values.dtype != self.matrix.dtype:
             values = view(self.matrix.values).empty()
-            self._queue.gather(arrays.values, known.order, values)
+            self._queue.convert(arrays.values, known.order, values)
         return values
 
     def _readable_arrays(self, A: Any) -> SparseArrays | None:
