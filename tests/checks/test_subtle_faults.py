@@ -197,6 +197,16 @@ def test_a_softmax_must_keep_a_nan(only, drops_nan):
     assert report.passed != drops_nan
 
 
+def test_a_maximum_that_is_taken_with_what_the_output_held(only):
+    only("sizes of rows", "repeated runs")
+
+    def amax(x, out):
+        out[...] = to_device(np.fmax(to_host(out), to_host(x).max(axis=1)))
+
+    report = kb.audit(amax, lambda x: x.max(axis=1), **FLOAT32_ROWS | CLOSE | {"shapes": "rows n -> rows"})
+    assert failed(report) == [("repeated runs", "wrong value")]
+
+
 def test_a_nan_that_a_mask_hides_need_not_show(only):
     only("rows with NaN")
     report = kb.audit(
@@ -333,4 +343,4 @@ def test_a_histogram(only, races):
     report = kb.audit(
         run, lambda x: np.bincount(x, minlength=256), ["uint8"], shapes="n -> 256", out_dtype="int32"
     )
-    assert ("race" in dict(failed(report)).values()) if races else report.passed, report
+    assert [group[0].fault for group in report.causes] == ["race"] * races, report

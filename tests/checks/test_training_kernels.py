@@ -69,6 +69,19 @@ def test_each_output_is_checked_and_named(only, fault, text):
     assert text in report.failures[0].detail
 
 
+def test_each_result_may_have_its_own_tolerance(only):
+    only("sizes of rows")
+
+    def coarse(*arrays):
+        dx, dw, db = layernorm_backward(*arrays)
+        return dx, dw.astype(np.float16), db
+
+    report = audited(coarse, layernorm_backward, 3, **BACKWARD | {"rtol": (1.6e-2, 1e-5, 1e-5)})
+    assert "outputs[1][" in report.failures[0].detail
+    assert "; within rtol=1e-05" in report.to_markdown()
+    assert audited(coarse, layernorm_backward, 3, **BACKWARD | {"rtol": (1.6e-2, 1e-3, 1e-5)}).passed
+
+
 def test_torchs_own_backward_passes_in_float32_even_where_it_cancels(only):
     only("sizes of n")
 
@@ -228,6 +241,7 @@ def test_a_maker_need_not_make_an_empty_input(only):
         ({"in_place": [0], "shapes": "n, n", "out_dtype": "int8"}, ValueError, "no output"),
         ({"shapes": "n, n"}, ValueError, "Only a kernel with in_place"),
         ({"out_dtype": ("int8", "int8")}, ValueError, "one for each"),
+        ({"rtol": (1, 2)}, ValueError, "rtol lists 2 for 1 result"),
         ({"inputs": [np.ones]}, TypeError, "must map"),
         ({"inputs": {1: 3}}, TypeError, "must map"),
         ({"inputs": {-1: np.ones}}, ValueError, "numbered from 0 to 1"),

@@ -15,7 +15,7 @@ from kernelbook.checks.progress import progress
 from kernelbook.checks.reference import Reference
 from kernelbook.checks.report import CPU, Report
 from kernelbook.checks.runner import CaseRunner
-from kernelbook.checks.spec import AuditSpec, checked_tolerance
+from kernelbook.checks.spec import AuditSpec, checked_tolerances
 from kernelbook.checks.suite import DtypeSuite
 from kernelbook.checks.trial import Function
 from kernelbook.checks.worker import Worker, WorkerDiedError, kernel_under_test, pickling
@@ -33,7 +33,7 @@ def audit(
     fn: Function | str,
     reference: Reference,
     dtypes: Iterable[Any] = _DEFAULT_DTYPES,
-    max_ulp: int = 0,
+    max_ulp: int | Sequence[int] = 0,
     strided: bool = True,
     rival: Function | str | None = None,
     *,
@@ -42,8 +42,8 @@ def audit(
     out_dtype: Any = None,
     in_place: Sequence[int] = (),
     inputs: Mapping[int, InputMaker] | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
+    rtol: float | Sequence[float | None] | None = None,
+    atol: float | Sequence[float | None] | None = None,
     cases: Iterable[Sequence[np.ndarray]] = (),
     arrays: str | None = None,
     timeout: float = 120,
@@ -72,7 +72,8 @@ def audit(
         inputs: By position, functions for the inputs that cannot be just any numbers, such as indices. Each
             is called as `make(rng, shape, sizes)` and returns a NumPy array, which keeps its dtype.
         rtol: With `atol`, as in `torch.testing`: a result also passes within `atol + rtol * abs(expected)`.
-        atol: If only one of the two is given, the other is 0.
+        atol: If only one of the two is given, the other is 0. Like `max_ulp`, each may be a tuple with one
+            for each result.
         cases: Inputs of your own, each a tuple of NumPy arrays. Each must run, or the audit fails. Without
             `shapes` no others are made, and the dtype under test is that of the first floating-point input.
         arrays: `"torch"` gives `fn` and `rival` tensors.
@@ -93,7 +94,6 @@ def audit(
             raise TypeError(f'{role} is a {type(given).__name__}: pass a function, or "module:function"')
     if not 0 < timeout < 1e6:
         raise ValueError(f"timeout is {timeout!r}: pass a positive number of seconds")
-    tolerance = checked_tolerance(max_ulp, rtol, atol)
     spec = AuditSpec(
         reference,
         dtypes=dtypes,
@@ -106,8 +106,9 @@ def audit(
         own_cases=cases,
         arrays=arrays,
     )
+    tolerances = checked_tolerances(spec.result_count, max_ulp=max_ulp, rtol=rtol, atol=atol)
     name = printable(fn if isinstance(fn, str) else str(getattr(fn, "__name__", type(fn).__name__)))
-    report = Report(name, gpu.card().name if gpu.available() else CPU, tolerance, strided)
+    report = Report(name, gpu.card().name if gpu.available() else CPU, tolerances, strided)
     with contextlib.closing(_worker(fn, rival, spec.takes_torch)) as worker, progress() as show:
         show(f"Auditing {name}: starting")
         try:

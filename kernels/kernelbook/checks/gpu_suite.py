@@ -41,8 +41,11 @@ def is_worth_replaying(case: Case) -> bool:
     return case.size <= _SMALL_ELEMENTS and not (case.extreme or case.empty or case.runs > 1)
 
 
-def look_for_races(runner: CaseRunner, cases: Sequence[Case]) -> None:
-    """Run cases again, small ones first, repeating each launch on the emulator until its steps are spent."""
+def look_for_races(runner: CaseRunner, cases: Sequence[Case]) -> Failure | None:
+    """Run cases again, small ones first, repeating each launch on the emulator until its steps are spent.
+
+    A fault that only the emulator found is returned. Any other outcome goes into the report.
+    """
     report, steps, replayed = runner.report, REPLAY_STEPS, False
     if runner.report.place not in report.launches:
         cases = ()
@@ -66,8 +69,7 @@ def look_for_races(runner: CaseRunner, cases: Sequence[Case]) -> None:
             and found.cause not in {each.cause for each in report.failures}
             and attempt.emulator_launches
         ):
-            report.record_failure(found, runner.dtype)
-            return
+            return found
         if found:  # it fails on the card too, and is in the report already
             break
         replayed |= attempt.emulator_launches > 0
@@ -77,6 +79,7 @@ def look_for_races(runner: CaseRunner, cases: Sequence[Case]) -> None:
         report.not_made.setdefault(
             RACES, "the emulator runs only what is launched by kb.launch or a kb.Kernel"
         )
+    return None
 
 
 def run_after_pass(runner: CaseRunner, passing_case: Case | None) -> None:

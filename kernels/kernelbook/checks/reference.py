@@ -58,6 +58,11 @@ class Expected:
     #: Works out how far a right kernel's rounding may move each element. None if there is no allowance.
     allowance: Callable[[], np.ndarray] | None
 
+    @property
+    def index(self) -> int:
+        """Which of the case's results it is."""
+        return self.case.result_positions.index(self.position)
+
     @functools.cached_property
     def poison(self) -> np.ndarray:
         """An output's contents before the call: a NaN that no hardware makes, or else a wrong number."""

@@ -39,7 +39,8 @@ class Report:
 
     name: str
     place: str
-    tolerance: Tolerance
+    #: One for each result.
+    tolerances: list[Tolerance]
     strided: bool
     outcomes: dict[str, dict[str, Outcome]] = field(default_factory=dict)
     failures: list[Failure] = field(default_factory=list)
@@ -102,7 +103,7 @@ class Report:
         ]
         parts = [
             f"**Audit of {_literal(self.name)}: {self._verdict()}.** {self._what_ran()} "
-            f"Compared {self.tolerance} the reference.{scope}",
+            f"Compared {self._comparison()}.{scope}",
             _findings("Failures, one line for each cause", self.failures),
             markdown_table(["check", *dtypes], grid),
             self._accuracy(),
@@ -151,6 +152,11 @@ class Report:
         if self.left_out:
             sentences.append(f"Too large for the emulator: {_counted(self.left_out, 'input')}.")
         return " ".join(sentences)
+
+    def _comparison(self) -> str:
+        if len(set(self.tolerances)) == 1:
+            return f"{self.tolerances[0]} the reference"
+        return "the results, in order, " + "; ".join(f"{each} the reference" for each in self.tolerances)
 
     def _accuracy(self) -> str:
         cells = [[dtype, *_describe(errors)] for dtype, errors in self.errors.items() if errors.ulps != 0]

@@ -110,7 +110,7 @@ class CaseRunner:
         """Compare an attempt's results, and add their errors to the report's."""
         if isinstance(attempt.outcome, Failure):
             return attempt.outcome
-        failure, errors = trial.compare(attempt.outcome, expected, self.report.tolerance)
+        failure, errors = trial.compare(attempt.outcome, expected, self.report.tolerances)
         if not failure or failure.fault == WRONG_VALUE:
             self.report.errors[self.dtype.name] = self.report.errors.get(self.dtype.name, Errors()) | errors
         return failure

@@ -78,6 +78,7 @@ class AuditSpec:
             )
         input_count, output_count = counts.pop()
         require_inputs(self._makers, input_count, "inputs")
+        self.result_count = output_count + len(self._in_place)
         self._out_dtypes = _checked_out_dtypes(out_dtype, output_count)
         generated = _checked_dtypes(dtypes)
         self._generated = generated if self.signature else []
@@ -158,7 +159,23 @@ class AuditSpec:
         return min((each.dtype for each in unmade or own.inputs), key=is_integer)
 
 
-def checked_tolerance(max_ulp: Any, rtol: Any, atol: Any) -> Tolerance:
+def checked_tolerances(count: int, *, max_ulp: Any, rtol: Any, atol: Any) -> list[Tolerance]:
+    """One for each of `count` results."""
+    given = {"max_ulp": max_ulp, "rtol": rtol, "atol": atol}
+    listed = (_one_for_each(value, count, name, "result") for name, value in given.items())
+    return [_checked_tolerance(*each) for each in zip(*listed, strict=True)]
+
+
+def _one_for_each(given: Any, count: int, argument: str, noun: str) -> list[Any]:
+    listed = list(given) if isinstance(given, tuple | list) else [given] * count
+    if len(listed) != count:
+        raise ValueError(
+            f"{argument} lists {len(listed)} for {count} {noun}(s): pass one for all, or one for each"
+        )
+    return listed
+
+
+def _checked_tolerance(max_ulp: Any, rtol: Any, atol: Any) -> Tolerance:
     if not isinstance(max_ulp, numbers.Integral) or not 0 <= int(max_ulp) < 2**62:
         raise ValueError(f"max_ulp is {max_ulp!r}: pass a whole number, 0 or more")
     for name, given in ("rtol", rtol), ("atol", atol):
@@ -189,11 +206,7 @@ def _checked_out_dtypes(given: Any, count: int) -> list[np.dtype | None]:
         raise ValueError(
             "out_dtype is given, but the kernel has no output: an in_place input keeps its own dtype"
         )
-    listed = list(given) if isinstance(given, tuple | list) else [given] * count
-    if len(listed) != count:
-        raise ValueError(
-            f"out_dtype lists {len(listed)} for {count} output(s): pass one for all, or one for each"
-        )
+    listed = _one_for_each(given, count, "out_dtype", "output")
     return [None if each is None else _dtype(each, _ANY_DTYPE, "out") for each in listed]
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernelbook.checks import gpu_suite, trial
-from kernelbook.checks.failure import HUNG, RAISED, REFUSED, TOO_LARGE, Failure
+from kernelbook.checks.failure import HUNG, RAISED, REFUSED, RUNS_DIFFER, TOO_LARGE, WRONG_VALUE, Failure
 from kernelbook.checks.inputs import cases, rows
 from kernelbook.checks.inputs.cases import Case
 from kernelbook.checks.inputs.shaped import MODEL_SIZES
@@ -72,7 +72,8 @@ class DtypeSuite:
         if self._dtype.name not in report.outcomes.get("waves", {}):
             report.not_made["waves"] = "no dimension could be made large"
         if gpu.available() and not self._has_hung():
-            gpu_suite.look_for_races(self._runner, self._to_replay)
+            if fault := gpu_suite.look_for_races(self._runner, self._to_replay):
+                self._fail_by_replay(fault)
             gpu_suite.run_after_pass(self._runner, None if self._failures else self._passing_case)
 
     def _has_hung(self) -> bool:
@@ -80,6 +81,16 @@ class DtypeSuite:
 
     def _fail(self, failure: Failure) -> None:
         self._report.record_failure(failure, self._dtype)
+
+    def _fail_by_replay(self, fault: Failure) -> None:
+        """A race explains the wrong values that the card gave, so it goes first and they take its cause."""
+        symptoms = (WRONG_VALUE, RUNS_DIFFER) if fault.fault == "race" else ()
+        others = [
+            replace(each, cause=fault.cause) if each.fault in symptoms else each for each in self._failures
+        ]
+        del self._report.failures[self._earlier_failures :]
+        self._fail(fault)
+        self._report.failures += others
 
     def _run_check(self, check: str, family: Iterable[Case]) -> None:
         """Run a check's cases up to the first that is plainly wrong."""
@@ -102,7 +113,8 @@ class DtypeSuite:
             # Model sizes are mostly large, and would outvote the rest for a kernel that states a limit.
             if all(layout.plain for layout in case.layouts) and not (case.empty or MODEL_SIZES in check):
                 self._refused.append(refused)
-            if gpu.available() and not refused and gpu_suite.is_worth_replaying(case):
+            finished = not found or found.fault in (WRONG_VALUE, RUNS_DIFFER)
+            if gpu.available() and finished and gpu_suite.is_worth_replaying(case):
                 self._to_replay.append(case)
             if found and refused and check != OWN_CASES:
                 refusal = refusal or found
@@ -149,8 +161,8 @@ class DtypeSuite:
 
     def _weigh(self, expected: Sequence[Expected]) -> bool:
         """Note what a case that passed shows of each result, and say whether it shows anything."""
-        case, tolerance = expected[0].case, self._report.tolerance
-        evidence = {case.name(each.position): _evidence(each, tolerance) for each in expected}
+        case, tolerances = expected[0].case, self._report.tolerances
+        evidence = {case.name(each.position): _evidence(each, tolerances[each.index]) for each in expected}
         for name, level in evidence.items():
             self._evidence[name] = max(level, self._evidence.get(name, _Evidence.TRIVIAL))
         shown = _Evidence.SHOWN in evidence.values()
@@ -218,7 +230,7 @@ class DtypeSuite:
         return (
             outcome
             if isinstance(outcome, Failure)
-            else trial.compare(outcome, expected, self._report.tolerance)[0]
+            else trial.compare(outcome, expected, self._report.tolerances)[0]
         )
 
 

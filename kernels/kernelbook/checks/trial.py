@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from kernelbook.checks.compare import FAR, is_integer, spell, ulp_distance
@@ -48,7 +49,7 @@ def first_failure(
     for case in cases:
         expected = expected_results(reference, case, [case.inputs[0].dtype])
         runs = run(fn, case, poisons(expected), place)
-        if failure := runs if isinstance(runs, Failure) else compare(runs, expected, Tolerance(max_ulp))[0]:
+        if failure := runs if isinstance(runs, Failure) else compare(runs, expected, [Tolerance(max_ulp)])[0]:
             return failure
     return None
 
@@ -69,10 +70,10 @@ def guarded_arguments(case: Case, outputs: Sequence[np.ndarray], place: Place) -
 
 
 def scramble_inputs(case: Case, arguments: Sequence[Guarded]) -> None:
-    """The reader's integers stay as they are, since they may be offsets that have to ascend."""
+    """Reverse each input in memory, but for the reader's integers: they may be offsets that must ascend."""
     for position, values in enumerate(case.inputs):
         if not (position in case.supplied and is_integer(values.dtype)):
-            arguments[position].scramble()
+            arguments[position].overwrite(np.flip(values) if values.size > 1 else 1)
 
 
 def run(fn: Function, case: Case, outputs: Sequence[np.ndarray], place: Place = to_device) -> Runs | Failure:
@@ -92,9 +93,12 @@ def run(fn: Function, case: Case, outputs: Sequence[np.ndarray], place: Place = 
         scramble_inputs(case, arguments)
         call()
     runs = []
-    for _ in range(case.runs):
+    for repeat in range(case.runs):
         for restore in restorers:
             restore()
+        # `fmaxf` ignores a NaN, so the poison alone would not show a maximum taken with what was there.
+        for output in arguments[len(case.inputs) :] if repeat and not case.aliased else ():
+            output.overwrite(_ends_of_range(output.values.dtype)[repeat % 2])
         try:
             call()
         except Exception as error:
@@ -112,14 +116,18 @@ def run(fn: Function, case: Case, outputs: Sequence[np.ndarray], place: Place = 
     return runs
 
 
-def compare(runs: Runs, expected: Sequence[Expected], tolerance: Tolerance) -> tuple[Failure | None, Errors]:
+def compare(
+    runs: Runs, expected: Sequence[Expected], tolerances: Sequence[Tolerance]
+) -> tuple[Failure | None, Errors]:
     """The first thing wrong with a case's results, and the size of their errors.
 
     A difference that may be only rounding gives way to anything worse in another result.
+    `tolerances` has one for each of the case's results.
     """
     case, errors, near_miss = expected[0].case, Errors(), None
     for results in runs:
         for actual, first, wanted in zip(results, runs[0], expected, strict=True):
+            tolerance = tolerances[wanted.index]
             # Atomic sums differ from run to run, so with `rtol` or `atol` each run need only be near enough.
             found = _unwritten(actual, wanted) or (
                 _drift(first, actual, wanted) if tolerance.in_ulps else None
@@ -135,6 +143,13 @@ def compare(runs: Runs, expected: Sequence[Expected], tolerance: Tolerance) -> t
                     return failure, errors
                 near_miss = near_miss or failure
     return near_miss, errors
+
+
+def _ends_of_range(dtype: np.dtype) -> tuple[Any, Any]:
+    if dtype == bool:
+        return False, True
+    limits = np.iinfo(dtype) if is_integer(dtype) else ml_dtypes.finfo(dtype)
+    return limits.min, limits.max
 
 
 def _first(where: np.ndarray) -> tuple[tuple[int, ...], str]:

@@ -56,7 +56,7 @@ class Case:
     elementwise: bool = False
     #: Its values were chosen to be awkward.
     extreme: bool = False
-    #: The reader asked for these inputs or sizes, so it is never left out for being large.
+    #: It is never left out for being large: the reader asked for it, or it holds all the values.
     required: bool = False
     #: The positions of the inputs that the reader made. They may obey rules, as indices do.
     supplied: frozenset[int] = frozenset()
@@ -139,11 +139,12 @@ def specials(dtype: np.dtype) -> Iterator[Case]:
 def sweep(dtype: np.dtype) -> Iterator[Case]:
     """Every value of a narrow type, or a large sample of a wider one."""
     if dtype.itemsize <= 2:
-        yield _extreme("every value", every_value(dtype))
+        check, samples = "every value", [every_value(dtype)]
     else:
         usual = ordinary(dtype, 2**15) if is_integer(dtype) else random_values(dtype, 2**15)
-        yield _extreme("random values", usual)
-        yield _extreme("random values", random_patterns(dtype, 2**15))
+        check, samples = "random values", [usual, random_patterns(dtype, 2**15)]
+    for values in samples:
+        yield replace(_extreme(check, values), required=True)
 
 
 def shapes(dtype: np.dtype) -> Iterator[Case]:

@@ -72,10 +72,10 @@ class Guarded:
         spare = bits(self._place(self._initial))
         return lambda: bits(self._buffer).__setitem__(Ellipsis, spare)
 
-    def scramble(self) -> None:
-        """Put other values at the same addresses: the same ones in reverse order."""
+    def overwrite(self, values: Any) -> None:
+        """Put other values at the same addresses."""
         other = self._initial.copy()
-        self._view(other)[...] = np.flip(self.values) if self.values.size > 1 else 1
+        self._view(other)[...] = values
         bits(self._buffer)[...] = bits(self._place(other))
 
     def snapshot(self) -> Callable[[], np.ndarray]:

@@ -88,6 +88,12 @@ def _ties(columns: Callable[[int], Sequence[int] | np.ndarray]) -> Variant:
     return variant
 
 
+def _largest_in_one_thread(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The largest values lie 256 apart, where one thread of a block meets them all."""
+    rows[:, 1::256] += 8
+    return rows
+
+
 def _any_bits(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return random_patterns(dtype, rows.size, seed=rows.size).reshape(rows.shape)
 
@@ -122,6 +128,15 @@ TIED = RowKind(
         _ties(lambda width: np.random.default_rng(width).integers(width, size=12)),
     ),
 )
+#: A running maximum changes at every step, or never, and a thread's share of a top-k is not a fair one.
+ORDERED = RowKind(
+    "ordered rows",
+    (
+        lambda rows, dtype: 30 * np.sort(rows),
+        lambda rows, dtype: -np.sort(rows),
+        _largest_in_one_thread,
+    ),
+)
 WITH_NAN = RowKind(
     "rows with NaN",
     (
@@ -154,7 +169,7 @@ WITH_INFINITY = RowKind("rows with +inf", (_constant(np.inf), _holding(np.inf, l
 #: Many operations make NaN of these. They count only where the reference makes numbers of them.
 INFINITE = (MASKED_START, MASKED_END, ALL_MASKED, WITH_INFINITY)
 
-FLOAT_KINDS = (HUGE, TINY, NEGATIVE, CONSTANT, FAR_FROM_ZERO, ROUND, TIED, WITH_NAN, *INFINITE)
+FLOAT_KINDS = (HUGE, TINY, NEGATIVE, CONSTANT, FAR_FROM_ZERO, ROUND, TIED, ORDERED, WITH_NAN, *INFINITE)
 INTEGER_KINDS = (
     RowKind(HUGE.check, (_any_bits, lambda rows, dtype: np.iinfo(dtype).max - np.abs(rows))),
     RowKind(NEGATIVE.check, (lambda rows, dtype: np.iinfo(dtype).min + np.abs(rows),)),

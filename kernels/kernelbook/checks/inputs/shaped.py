@@ -263,7 +263,9 @@ class CaseGenerator:
             layouts = tuple(map(Layout, signature.shapes(sizes)))
             if math.prod(layouts[0].shape) >= sweep.size:
                 inputs = [np.resize(sweep.inputs[0], layouts[0].shape)]
-                yield replace(sweep, inputs=tuple(inputs), layouts=layouts, in_place=signature.in_place)
+                yield replace(
+                    sweep, inputs=tuple(inputs), layouts=layouts, in_place=signature.in_place, required=False
+                )
 
     def _wave_wishes(self) -> list[dict[str, int]]:
         signature = self.signature

@@ -87,7 +87,8 @@ def attempt(
         except Exception as error:
             outcome = _as_failure(error, case)
     # The launcher may have caught the emulator's error and fallen back on other code.
-    if isinstance(budget.error, emulator.KernelFault | emulator.TooMuchWorkError):
+    killed = isinstance(outcome, Failure) and outcome.fault == KILLED_CONTEXT
+    if isinstance(budget.error, emulator.KernelFault | emulator.TooMuchWorkError) and not killed:
         outcome = _as_failure(budget.error, case)
     return Attempt(outcome, len(launches), budget.launches, budget.used)
 
