@@ -134,6 +134,19 @@ def test_parameters_that_cannot_work(uneven, template, parameters, error, words)
         build(uneven, template, **parameters)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"deterministic": 1}, "pass True or False"),
+        ({"template": "one_slice", "deterministic": True}, "read plan.deterministic"),
+        ({"piece": 4}, "piece would belong to a template"),
+    ],
+)
+def test_arguments_that_do_not_go_together(uneven, arguments, words):
+    with pytest.raises(TypeError, match=words):
+        build(uneven, **arguments)
+
+
 def test_layouts_that_would_not_fit(monkeypatch):
     arrow = sparse.vstack([np.ones((1, 50_000)), sparse.eye_array(50_000)])
     with pytest.raises(ValueError, match=r"2,50\d,\d+,000 slots is past the reach"):

@@ -4,12 +4,15 @@ import gc
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import scipy.sparse as sparse
 
 from kernelbook.runtime import gpu
+from kernelbook.spmv.update.updater import Updater
 
 A = sparse.csr_array([[1.0, 2, 0, 0], [0, 0, 3, 4], [5, 0, 0, 6]])
 X = np.array([1.0, 10, 100, 1000])
@@ -326,3 +329,33 @@ def test_an_update_synchronises_the_device_only_if_a_graph_may_be_reading(driver
     plan.update(3 * A)
     assert waits == ["stream", "device"]
     del graph
+
+
+@pytest.mark.parametrize(
+    ("streams", "expected"), [("borrowed", "event"), ("too many", "device"), ("capturing", "device")]
+)
+def test_an_update_waits_for_streams_that_it_cannot_synchronise(driver, plan, monkeypatch, streams, expected):
+    import cupy
+
+    x, y, waits = driver.cupy(X), driver.cupy(np.zeros(3)), []
+    monkeypatch.setattr(gpu, "synchronize", lambda: waits.append("device"))
+    monkeypatch.setattr(cupy.cuda.runtime, "eventSynchronize", lambda event: waits.append("event"))
+    for _ in range(65 if streams == "too many" else 1):
+        with driver.stream(external=streams == "borrowed") as stream:
+            plan(x, out=y)
+    stream.graph = streams == "capturing" and SimpleNamespace(number=1)  # as if by another thread
+    plan.update(A)
+    stream.graph = None
+    assert waits == [expected]
+
+
+def test_a_half_written_update_is_not_finished_inside_a_capture(driver, plan, monkeypatch):
+    x, y = driver.cupy(X), driver.cupy(np.zeros(3))
+    plan(x, out=y)
+    with monkeypatch.context() as patch:
+        patch.setattr(Updater, "write", Mock(side_effect=MemoryError))
+        with pytest.raises(MemoryError):
+            plan.update(-A)
+    with driver.stream().capture(), pytest.raises(ValueError, match="interrupted update"):
+        plan(x, out=y)
+    assert driver.read(plan(x, out=y)).tolist() == (-A @ X).tolist()

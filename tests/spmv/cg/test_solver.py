@@ -1,5 +1,6 @@
 """These run on the card if there is one, and otherwise on the emulator."""
 
+import functools
 import gc
 import itertools
 import threading
@@ -290,6 +291,14 @@ def test_a_later_solve_reuses_the_graph_only_where_it_fits(monkeypatch):
             x, info = cg(plan, b, M=M)
             assert (info, miss(scale * A, to_host(x), to_host(b)) <= 1e-5) == (0, True)
     assert 6 <= len(graphs) < 20
+
+
+@pytest.mark.gpu
+def test_an_operator_that_is_no_plan_gives_the_plans_bits():
+    plan, b = planned(grid(60)), to_device(noise(3600))
+    hidden = functools.partial(plan)
+    hidden.shape, hidden.dtype, hidden.device = plan.shape, plan.dtype, plan.device
+    assert cg(hidden, b)[0].tolist() == cg(hidden, b)[0].tolist() == cg(plan, b)[0].tolist()
 
 
 @pytest.mark.gpu

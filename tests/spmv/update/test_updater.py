@@ -127,6 +127,7 @@ KINDS = {
     "csc": sparse.csc_array,
     "coo": shuffled,
     "float64": lambda A: A.astype(np.float64),
+    "float64 csc": lambda A: sparse.csc_array(A, dtype=np.float64),
     "Matrix": as_matrix,
     "torch csr": lambda A: torch.tensor(A.toarray()).to_sparse_csr(),
     "torch csc": lambda A: torch.tensor(A.toarray()).to_sparse_csc(),

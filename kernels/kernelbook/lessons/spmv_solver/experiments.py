@@ -96,7 +96,7 @@ def _subject() -> Iterator[Any]:
     yield from (COPY, SIDES, RTOL, TUNING_SECONDS)
     yield from (iteration.kernel(name, dtypes.float64) for name in iteration.KERNELS)
     yield iteration.THREADS, iteration.SUMMING_THREADS, iteration.SUMMING_BLOCKS_AN_SM
-    yield loops.BATCH_ROWS, loops.SHORTEST_BATCH, loops.LONGEST_BATCH
+    yield loops.BATCH_ROWS, loops.SHORTEST_BATCH, loops.LONGEST_BATCH, loops.HOST_BOUND_ROWS
     matrix = as_matrix(heat(12, 12, 12)[0], host=True)
     for designs in candidates.ideas(matrix).values():
         yield from (launch.kernel for launch in Builder(matrix).plan(designs[0]).launches)
