@@ -28,13 +28,26 @@ def mark_guesses(flow: Dataflow) -> None:
     ]
     expected = (writer for each in atomics if each.has("cas") for writer in flow.writers[each.sources[2]])
     guesses = reachable(expected, lambda each: () if each.name in ("ld", "atom") else flow.producers(each))
-    last_atomic = {tuple(each.sources[:2]): flow.position[each] for each in atomics}
+    last_atomic = {_address(flow, each): flow.position[each] for each in atomics}
     for index, each in enumerate(flow.code if atomics else ()):
         if each.name != "ld" or each.has("param", "relaxed", "acquire"):
             continue
-        tests = index < last_atomic.get(tuple(each.sources[:2]), -1)
+        tests = index < last_atomic.get(_address(flow, each), -1)
         if each in guesses or (tests and all(user.name in ("setp", "and") for user in flow.users(each))):
             each.opcode += ".guess"
+
+
+def _address(flow: Dataflow, access: Instruction) -> tuple[Operand, int]:
+    """An access's base and offset, traced back through copies and additions of constants."""
+    base, offset = access.sources[:2]
+    assert isinstance(offset, int)
+    while len(writers := flow.writers[base]) == 1 and writers[0].name in ("mov", "cvta", "add"):
+        source, *rest = writers[0].sources
+        added = [each for each in rest if isinstance(each, int)]
+        if added != rest or flow.position[writers[0]] >= flow.position[access]:
+            break
+        base, offset, access = source, offset + sum(added), writers[0]
+    return base, offset
 
 
 def spin_waits(flow: Dataflow) -> bool:

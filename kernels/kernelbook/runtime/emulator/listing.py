@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from kernelbook.runtime.emulator import analysis, contraction, lowering, parsing
+from kernelbook.runtime.emulator.block_order import sort_blocks
 from kernelbook.runtime.emulator.dataflow import Dataflow
 from kernelbook.runtime.emulator.parsing import Function, FunctionName, Instruction, Label, Operand, Variable
 from kernelbook.runtime.text import printable
@@ -91,7 +92,7 @@ class _Assembler:
             fields += [name, each.size, int(each.space == "global"), self.initial[each].hex()]
         fields += [len(self.shared) + 1, "dynamic shared memory", 0, 1, ""]
         for each in self.shared:
-            fields += [f"__shared__ {_source_name(each.name)}", each.size, 1, ""]
+            fields += [f"__shared__ {_source_name(each.name)}", each.size, 1, self._initial_bytes(each).hex()]
         fields += [len(functions), *functions, len(self.forms)]
         for opcode in self.forms:
             fields += [lowering.essential(opcode), lowering.describe(opcode)]
@@ -100,7 +101,7 @@ class _Assembler:
         return Listing(
             text="\n".join(map(str, fields)),
             parameters=[(offset, each.size) for each, offset in self.arguments.items()],
-            static_shared_bytes=_lay_out(self.shared)[1],
+            static_shared_bytes=_lay_out(each for each in self.shared if not each.initial)[1],
             max_threads=bounds and math.prod(map(int, bounds[1].split(","))),
             has_clusters=bool(re.search(r"\.explicitcluster|\.reqnctapercluster", self.kernel.header)),
         )
@@ -109,7 +110,10 @@ class _Assembler:
         flows: dict[str, Dataflow] = {}
         while len(flows) < len(self.functions):
             function = self.module.functions[list(self.functions)[len(flows)]]
-            flow = flows[function.name] = Dataflow(function.instructions() or _stand_in(function))
+            flow = flows[function.name] = Dataflow(
+                sort_blocks(function.instructions() or _stand_in(function))
+            )
+            lowering.accept_memcpy_async(flow.code, self.module.files)
             analysis.mark_tickets(flow)
             analysis.mark_guesses(flow)
             for each in flow.code:
@@ -173,9 +177,7 @@ class _Assembler:
                     lowered, parameters | arrays if function.variables else parameters
                 )
             blocks += [flow.block[each]] * (len(code) - len(blocks))
-        starts.append(len(self.code) + len(code))
-        code.append(Instruction("ret", [], []))
-        registers = _number_registers(code, [*blocks, -1])
+        registers = _number_registers(code, blocks)
         for each in code:
             self._emit(each, registers, starts)
         fields = [starts[0], 1 + max(registers.values(), default=0), local_bytes, parameter_bytes, len(own)]

@@ -11,7 +11,7 @@ from kernelbook.runtime.emulator.parsing import UNPARSED, Instruction, Operand, 
 #: Instructions with no effect on results: cache hints, and dependent launch, as launches here never overlap.
 _IGNORED = re.compile(
     r"prefetchu?\b|cp\.async\.bulk\.prefetch\.L2|applypriority|discard|griddepcontrol|pmevent|setmaxnreg"
-    r"|fence\.(?:proxy|mbarrier_init)"
+    r"|fence\.(?:proxy|mbarrier_init)|nop"
 )
 #: Parts of an opcode with no effect here.
 _HINTS = re.compile(
@@ -25,6 +25,7 @@ _FEATURES = {
     r"%envreg|cudaCG": "grid-wide barriers",
     r"^(?:tex|tld4|txq|suld|sust|sured|suq)\b": "textures and surfaces",
 }
+_BULK_COPY = "cp.async.bulk.shared::cluster.global.mbarrier"
 _CARRY = "the carry flag"
 
 
@@ -45,7 +46,20 @@ def essential(opcode: str) -> str:
         opcode = re.sub(r"^bar\.", "barrier.aligned.", opcode).replace(".cta", "")
     elif re.match(r"fence|membar|ld|st\.|atom|red\.", opcode):  # a launch's clusters have one block each
         opcode = opcode.replace(".cluster", ".cta")
+    elif opcode.startswith(("isspacep", "cvta")):
+        opcode = opcode.replace("::cluster", "")
     return _HINTS.sub("", opcode)
+
+
+def accept_memcpy_async(code: list[Instruction], files: Mapping[int, str]) -> None:
+    """`cuda::memcpy_async` is ordinary code, which on sm_90 may become one kind of TMA copy. Run that kind.
+
+    The thread that begins such a copy has yet to arrive at its barrier, so the bytes need no counting.
+    """
+    for each in code:
+        counts, copies = each.opcode.startswith("mbarrier.expect_tx"), each.opcode.startswith(_BULK_COPY)
+        if (counts or copies) and any("memcpy_async" in files.get(file, "") for file, _ in each.lines):
+            each.opcode = "bulk_copy.shared" if copies else "nop"
 
 
 def lower(

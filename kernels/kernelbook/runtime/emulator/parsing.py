@@ -115,7 +115,9 @@ _OPERATORS: dict[type, Callable[..., int]] = {
 
 
 def parse(text: str) -> Module:
-    module = Module({}, {}, ChainMap())
+    # Tiles larger than a warp keep their state in shared memory that the driver sets aside, and clears.
+    reserved = Variable("shared", "memory of cooperative groups", 288, 16, "b8", ["0"])
+    module = Module({}, {}, ChainMap({"%reserved_smem_offset_1": reserved}))
     scope, function, label = module.names, None, ""
     lines: tuple[Line, ...] = ()
     inlined: dict[tuple[str, ...], tuple[Line, ...]] = {}

@@ -15,6 +15,7 @@ from kernelbook.runtime.compile import ptx
 from kernelbook.runtime.compile.sass import LISTING_ARCH, disassemble
 from kernelbook.runtime.launch import arguments, streams
 from kernelbook.runtime.launch.arguments import Dim, Shape
+from kernelbook.runtime.launch.observer import OBSERVER, Launch
 from kernelbook.runtime.numba import numba_compile
 from kernelbook.runtime.numba.emulated_kernel import emulated
 from kernelbook.runtime.numba.numba_compile import Signature
@@ -58,8 +59,16 @@ class NumbaKernel:
     def bind(self, grid: Shape, block: Shape, args: Sequence[Any], shared_mem: int = 0) -> Callable[[], Any]:
         """The launch with its checks already made, to be called many times."""
         shape, (given, views) = arguments.launch_shape(grid, block), self._checked(args)
-        bind = self._on_emulator if views[0].device == HOST else self._on_gpu
-        return bind(*shape, given, views, shared_mem)
+        if views[0].device == HOST:
+            return self._on_emulator(*shape, given, views, shared_mem)
+        queue = self._on_gpu(*shape, given, views, shared_mem)
+
+        def launch() -> None:
+            if observer := OBSERVER.get():
+                observer(Launch(self, *shape, args, shared_mem))
+            queue()
+
+        return launch
 
     def trace(
         self, grid: Shape, block: Shape, args: Sequence[Any], shared_mem: int = 0, arrays: Sequence[Any] = ()

@@ -68,8 +68,8 @@ void release_barrier(Launch& launch, Barrier& barrier) {
   barrier = {};
 }
 
-MemoryBarrier& memory_barrier(Warp& warp, const Instruction& in, int lane) {
-  const u64 address = address_of(warp, in, 0, lane);
+MemoryBarrier& memory_barrier(Warp& warp, const Instruction& in, int lane, int source = 0) {
+  const u64 address = address_of(warp, in, source, lane);
   u64 bits;
   load(warp, in, lane, address, sizeof bits, &bits, GUESS);  // it must be ordered after mbarrier.init
   const auto found = warp.launch->memory_barriers.find(address);
@@ -119,6 +119,15 @@ void arrive_with_copies(Warp& warp, const Instruction& in, Mask mask) {
     warp.copies[lane].clear();
     contribute(warp, 1u << lane, barrier.gathered);
     if (in.has(MOD(noinc))) count_arrivals(warp, in, lane, barrier, 1);
+  }
+}
+
+// See `accept_memcpy_async` in `lowering.py`. Its sources are two addresses, a size, and the mbarrier's address.
+void bulk_copy(Warp& warp, const Instruction& in, Mask mask) {
+  FOR_LANES(lane, mask) {
+    MemoryBarrier& barrier = memory_barrier(warp, in, lane, 5);
+    for (u32 done = 0; done < u32(warp.source(in, 4)[lane]); done += 16) barrier.copies.push_back(begin_copy(warp, in, lane, done, 16, 16));
+    contribute(warp, 1u << lane, barrier.gathered);
   }
 }
 
@@ -186,6 +195,7 @@ bool decode_barrier(Instruction& in) {
   else if (name == "mbarrier.inval") in.run = HANDLER { FOR_LANES(lane, mask) warp.launch->memory_barriers.erase(address_of(warp, in, 0, lane)); };
   else if (name == "mbarrier.arrive" || name == "mbarrier.arrive_drop") in.run = arrive, in.variant = name == "mbarrier.arrive_drop";
   else if (name == "cp.async.mbarrier.arrive") in.run = arrive_with_copies;
+  else if (name == "bulk_copy") in.run = bulk_copy;
   else if (name == "mbarrier.test_wait" || name == "mbarrier.try_wait") in.run = test_phase;
   else if (name == "mbarrier.pending_count") in.run = HANDLER { blend(warp.registers[in.results[0]], warp.source(in, 0), mask); };
   return in.run;

@@ -240,6 +240,7 @@ Place locate(Warp&, const Instruction&, int lane, u64 address, u32 size, bool wr
 u32 load(Warp&, const Instruction&, int lane, u64 address, u32 size, void* into, Access = READ);
 void store(Warp&, const Instruction&, int lane, u64 address, u32 size, const void* from, bool unset);
 [[noreturn, gnu::cold]] void misaligned(Warp&, const Instruction&, int lane, u64 address, u32 alignment);
+AsyncCopy begin_copy(Warp&, const Instruction&, int lane, u32 offset, u32 size, u32 wanted);
 void record_arrival(Warp&, int lane, const AsyncCopy&);
 void land(Launch&, const AsyncCopy&);
 void note_poll(Warp&, u64 address);

@@ -176,7 +176,7 @@ void run_load(Warp& warp, const Instruction& in, Mask mask) {
     // Volatile on shared memory is mostly the old way to do without __syncwarp, which races: see `analysis.py`.
     const bool is_strong = in.has(STRONG) || (in.has(MOD(volatile)) && !place.states);
     if (is_strong) strong |= 1u << lane, note_poll(warp, address);
-    if (place.region && in.has(MOD(guess))) observe(warp, lane, in.site, place, address, size, GUESS, nullptr);
+    if (place.region && !is_strong && in.has(MOD(guess))) observe(warp, lane, in.site, place, address, size, GUESS, nullptr);
     else if (place.region) written_at = std::max(written_at, observe(warp, lane, in.site, place, address, size, is_strong ? STRONG_READ : READ, nullptr));
     for (u32 i = 0; i < count; ++i) {
       u64 value = 0;
@@ -275,24 +275,12 @@ void run_atomic(Warp& warp, const Instruction& in, Mask mask) {
   if (in.has(MOD(ticket))) acquire(warp, mask, written_at);
 }
 
-// cp.async. The bytes move at once, but may not be touched until the copy has been waited for.
-void begin_copy(Warp& warp, const Instruction& in, Mask mask) {
+void run_copy(Warp& warp, const Instruction& in, Mask mask) {
   for (int i = 0; i < in.source_count; ++i) warp.require_set(in, in.sources[i], mask, "an asynchronous copy's operand");
   FOR_LANES(lane, mask) {
-    const u32 size = warp.source(in, 4)[lane], wanted = warp.source(in, in.source_count - 1)[lane];  // the rest are zeros
+    const u32 size = warp.source(in, 4)[lane], wanted = warp.source(in, in.source_count - 1)[lane];
     if (wanted > size) warp.fault(lane, "out of bounds", "out of bounds: reads %u bytes for a copy of %u%s", wanted, size, warp.at(in, lane).c_str());
-    const u64 to = window_start(SHARED) + u32(warp.source(in, 0)[lane] + warp.source(in, 1)[lane]);
-    const u64 from = warp.source(in, 2)[lane] + warp.source(in, 3)[lane];
-    if (wanted && from % size) misaligned(warp, in, lane, from, size);
-    u8 bytes[16] = {};
-    for (u32 done = 0, part = 16; done < wanted; part /= 2)
-      if (wanted & part) load(warp, in, lane, from + done, part, bytes + done), done += part;
-    const Place place = locate(warp, in, lane, to, size, true);
-    // Two copies to one place are left to the race check, which allows those of the same bytes.
-    std::replace(place.states, place.states + size, u8(IN_FLIGHT), u8(SET));
-    write_bytes(warp, in, lane, place, to, size, bytes, WRITE);
-    memset(place.states, IN_FLIGHT, size);
-    warp.copies[lane].push_back({to, size, in.site, warp.committed[lane]});
+    warp.copies[lane].push_back(begin_copy(warp, in, lane, 0, size, wanted));
   }
 }
 
@@ -358,6 +346,22 @@ void store(Warp& warp, const Instruction& in, int lane, u64 address, u32 size, c
   if (unset && place.states) memset(place.states, UNSET, size);
 }
 
+// The bytes move at once, but may not be touched until the copy has been waited for. Those past `wanted` are zeros.
+AsyncCopy begin_copy(Warp& warp, const Instruction& in, int lane, u32 offset, u32 size, u32 wanted) {
+  const u64 to = window_start(SHARED) + u32(warp.source(in, 0)[lane] + warp.source(in, 1)[lane]) + offset;
+  const u64 from = warp.source(in, 2)[lane] + warp.source(in, 3)[lane] + offset;
+  if (wanted && from % size) misaligned(warp, in, lane, from, size);
+  u8 bytes[16] = {};
+  for (u32 done = 0, part = 16; done < wanted; part /= 2)
+    if (wanted & part) load(warp, in, lane, from + done, part, bytes + done), done += part;
+  const Place place = locate(warp, in, lane, to, size, true);
+  // Two copies to one place are left to the race check, which allows those of the same bytes.
+  std::replace(place.states, place.states + size, u8(IN_FLIGHT), u8(SET));
+  write_bytes(warp, in, lane, place, to, size, bytes, WRITE);
+  memset(place.states, IN_FLIGHT, size);
+  return {to, size, in.site, warp.committed[lane]};
+}
+
 // Other threads must be ordered after the wait, and not only after the start of the copy.
 void record_arrival(Warp& warp, int lane, const AsyncCopy& copy) {
   Region& region = *warp.launch->shared[slot_of(copy.address, SLOT_BITS).first];
@@ -412,10 +416,11 @@ void Launch::place_memory() {
 }
 
 void Launch::clear_shared_memory() {
-  for (auto& region : shared) {
-    std::fill(region->storage.begin(), region->storage.end(), JUNK);
-    std::fill(region->states.begin(), region->states.end(), UNSET);
-    steps += region->size / 256;
+  for (size_t i = 0; i < shared.size(); ++i) {
+    const bool zeroed = !program.shared[i].initial.empty();  // only what the driver sets aside
+    std::fill(shared[i]->storage.begin(), shared[i]->storage.end(), zeroed ? 0 : JUNK);
+    std::fill(shared[i]->states.begin(), shared[i]->states.end(), zeroed ? SET : UNSET);
+    steps += shared[i]->size / 256;
   }
 }
 
@@ -458,7 +463,7 @@ bool decode_memory(Instruction& in) {
   else if (name == "st") in.run = run_store;
   else if (operation && ((in.variant = !strcmp(operation, "cas")) || (in.formula = combiner(operation, in.type)))) in.run = run_atomic;
   else if (name == "membar" || name == "fence") in.run = HANDLER { fence(warp, mask, !in.has(MOD(cta))); };
-  else if (name == "cp.async") in.run = begin_copy;
+  else if (name == "cp.async") in.run = run_copy;
   else if (name == "cp.async.commit_group") in.run = HANDLER { FOR_LANES(lane, mask) ++warp.committed[lane]; };
   else if (name == "cp.async.wait_group" || name == "cp.async.wait_all") in.run = wait_for_copies;
   else return false;

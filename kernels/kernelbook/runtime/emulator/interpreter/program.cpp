@@ -64,6 +64,7 @@ void read_opcode(Instruction& in, const std::string& opcode) {
 
 Spread spread_of(const Instruction& in) {
   if (in.name == "mov") return Spread::COPY;
+  if (in.name == "sub" && !in.type.is_float()) return Spread::SUBTRACT;
   if (in.name == "selp") return Spread::SELECT;
   if (in.type.bits == 1 && (in.name == "and" || in.name == "or")) return in.name == "and" ? Spread::AND : Spread::OR;
   const bool joins_fields = position_in("pack cvt cvt.pack and or lop3 prmt bfi", in.name) >= 0 || after(in.name, "shf.");

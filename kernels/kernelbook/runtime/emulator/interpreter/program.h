@@ -36,6 +36,7 @@ enum class Spread : u8 {
   ANY,      // arithmetic
   COPY,     // as ANY, but a copy is not worth naming as the place of the first use
   ALL,      // putting bit fields together, where the unset ones may be dropped later
+  SUBTRACT,  // an integer may be taken from a sum again, as CUB does to make a scan exclusive
   SELECT,   // the source that was chosen
   AND, OR,  // predicates, where one that is set may settle the result
   OWN,      // the instruction sees to it

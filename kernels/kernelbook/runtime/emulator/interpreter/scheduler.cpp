@@ -49,6 +49,8 @@ bool choose_lanes(Warp& warp) {
   Mask unset = any;
   if (in.spread == Spread::ALL) {
     unset = all;
+  } else if (in.spread == Spread::SUBTRACT) {
+    unset = a & ~b;
   } else if (in.spread == Spread::SELECT) {
     const Mask first = true_lanes(warp.source(in, 2));
     unset = warp.unset[in.sources[2]] | (a & first) | (b & ~first);
@@ -92,14 +94,18 @@ bool run_warp(Warp& warp) {
 }
 
 // Shared memory is often unset only because a barrier is missing, and its writer has yet to run. The race says
-// more, and does not depend on the order of the warps, so those that are still due get their turn.
+// more, and does not depend on the order of the threads, so those that are still due get their turn.
 Stop race_behind(Launch& launch, const Stop& unset) {
-  for (size_t later = launch.turn + 1; later < launch.warps.size(); ++later) {
-    launch.pause_at = launch.steps + STEPS_BETWEEN_PAUSES;
+  launch.pause_at = launch.steps + STEPS_BETWEEN_PAUSES;
+  launch.warps[launch.turn].yielded |= launch.warps[launch.turn].active;
+  for (size_t due = launch.turn; due < launch.warps.size();) {
+    Warp& warp = launch.warps[due];
     try {
-      run_warp(launch.warps[later]);
+      run_warp(warp), ++due;
     } catch (const Stop& stop) {
       if (stop.kind == "race") return stop;
+      if (!(warp.active & ~warp.yielded)) ++due;
+      warp.yielded |= warp.active;
     }
   }
   return unset;
