@@ -121,7 +121,7 @@ def test_with_no_budget_a_launch_is_only_checked(kernel):
         kernel(2**20, 96, (*arrays(), LINES["trap_is_reached"], 3))
         with pytest.raises(ValueError, match="shared_mem is 232448: it must be from 0 to 232048"):
             kernel(1, 96, (*arrays(), 0, 3), shared_mem=emulator.MAX_SHARED_BYTES)
-    assert (budget.launches, budget.used, budget.error) == (1, 0, None)
+    assert (budget.launches, budget.blocks, budget.used, budget.error) == (1, 2**20, 0, None)
 
 
 @pytest.mark.parametrize(

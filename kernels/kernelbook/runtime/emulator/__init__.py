@@ -46,6 +46,7 @@ class StepBudget:
     steps: int | None
     used: int = 0
     launches: int = 0
+    blocks: int = 0  # of all the launches
     error: Exception | None = None  # the first that stopped a launch, even if its caller caught it
 
 
@@ -87,6 +88,7 @@ def run(
     _check_launch(loaded, math.prod(block), shared_mem)
     budget = _BUDGET.get() or StepBudget(None)
     budget.launches += 1
+    budget.blocks += math.prod(grid)
     if budget.steps == 0:
         return np.empty(0, ACCESS)
     spans = [each.span for each in views]
