@@ -90,6 +90,23 @@ def test_launch_limits_are_checked_for_inputs_too_large_to_run(only, monkeypatch
 
 
 @needs_no_gpu
+def test_an_input_past_the_cap_of_the_grid_is_run(only):
+    only("sizes of rows")
+    capped, looping = kb.Kernel(SOURCE, "negate_rows"), kb.Kernel(SOURCE, "row_sums")
+    report = kb.audit(
+        lambda x, out: capped(min(len(x), 4096), 32, (x, out, x.shape[1])), np.negative, **FLOAT32_ROWS
+    )
+    assert failed(report) == [("past the grid's cap", "unwritten output")]
+    assert "out[4096, 0]" in report.failures[0].detail
+    report = kb.audit(
+        lambda x, out: looping(min(len(x), 4096), 128, (x, out, *x.shape, 0)),
+        wide(lambda x: x.sum(axis=1)),
+        **FLOAT32_ROWS | CLOSE | {"shapes": "rows n -> rows"},
+    )
+    assert report.outcomes["past the grid's cap"] == {"float32": "pass"}
+
+
+@needs_no_gpu
 def test_too_much_shared_memory_is_no_refusal(only):
     only("sizes of n")
     kernel = kb.Kernel(SOURCE, "copy")

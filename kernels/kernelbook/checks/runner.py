@@ -27,7 +27,7 @@ from kernelbook.checks.report import EMULATOR, Report
 from kernelbook.checks.spec import OWN_CASES, AuditSpec
 from kernelbook.checks.tolerance import Errors
 from kernelbook.checks.worker import Worker, WorkerDiedError, kernel_under_test
-from kernelbook.checks.worker.kernel_under_test import Attempt, Harness
+from kernelbook.checks.worker.kernel_under_test import Attempt, DryRun, Harness
 
 #: The most steps that the emulator spends on one of the audit's own cases.
 STEPS_PER_CASE = 200_000_000
@@ -115,16 +115,16 @@ class CaseRunner:
             self.report.errors[self.dtype.name] = self.report.errors.get(self.dtype.name, Errors()) | errors
         return failure
 
-    def broken_launch_limit(self, shapes: Sequence[tuple[int, ...]], like: Case) -> Failure | None:
-        """A grid, block or shared memory past its limit, for arrays of these shapes and `like`'s dtypes."""
+    def dry_run(self, shapes: Sequence[tuple[int, ...]], like: Case) -> DryRun:
+        """What the launcher asks for, given arrays of these shapes and `like`'s dtypes."""
         dtypes = [*(each.dtype for each in like.inputs), *self.spec.out_dtypes(self.dtype)]
         arguments = list(zip(shapes, dtypes, strict=True))
         try:
-            found = self.worker.call(kernel_under_test.broken_launch_limit, arguments, timeout=self.timeout)
+            found = self.worker.call(kernel_under_test.dry_run, arguments, timeout=self.timeout)
         except (RuntimeError, WorkerDiedError, TimeoutError):  # the zeros may not be valid inputs
             self.worker.close()
-            return None
-        return found and replace(found, check=like.check)
+            return DryRun()
+        return replace(found, failure=found.failure and replace(found.failure, check=like.check))
 
     def with_cause(self, failure: Failure, case: Case) -> Failure:
         """The failure, labelled with what sets it off: the layout, the values, or else the sizes.

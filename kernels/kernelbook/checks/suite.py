@@ -22,6 +22,9 @@ from kernelbook.runtime.arrays.dtypes import bfloat16, float32, float64, int32, 
 
 _INFINITE_CHECKS = {kind.check for kind in rows.INFINITE}
 _ALL_INPUTS = "all inputs"
+CAPPED_GRID = "past the grid's cap"
+#: Only a launcher that caps a large grid gets this case, so it may take more of the emulator than others.
+STEPS_PAST_GRID_CAP = 800_000_000
 
 
 class _Evidence(enum.IntEnum):
@@ -46,6 +49,8 @@ class DtypeSuite:
         #: A case that passed and showed something, for the checks on a GPU to start from.
         self._passing_case: Case | None = None
         self._to_replay: list[Case] = []
+        #: The most rows, or elements of a flat array, among the waves that ran.
+        self._longest_wave = 0
 
     @property
     def _failures(self) -> list[Failure]:
@@ -64,7 +69,7 @@ class DtypeSuite:
                 report.record(check, self._dtype, "not run")
             else:
                 self._run_check(check, family)
-        self._launch_oversized_waves()
+        self._check_large_grids()
         if not self._failures:
             self._require_evidence()
         if self._dtype_was_assumed and not (self._passing_case or self._has_hung()) and self._suggest_dtype():
@@ -107,8 +112,10 @@ class DtypeSuite:
                 too_large = bool(found and found.fault == TOO_LARGE and not runner.must_run(case))
             if too_large:
                 left_out.append(case)
-                if not (found := runner.broken_launch_limit([each.shape for each in case.layouts], case)):
+                if not (found := runner.dry_run([each.shape for each in case.layouts], case).failure):
                     continue
+            if check == "waves":
+                self._longest_wave = max(self._longest_wave, *case.layouts[0].shape)
             ran, refused = True, bool(found and found.fault == REFUSED)
             # Model sizes are mostly large, and would outvote the rest for a kernel that states a limit.
             if all(layout.plain for layout in case.layouts) and not (case.empty or MODEL_SIZES in check):
@@ -170,20 +177,35 @@ class DtypeSuite:
             self._passing_case = replace(case, runs=1)
         return shown
 
-    def _launch_oversized_waves(self) -> None:
-        generator = self._spec.generator(self._dtype)
+    def _check_large_grids(self) -> None:
+        """Inputs that are larger than the waves, for launchers that treat them differently."""
+        runner, generator = self._runner, self._spec.generator(self._dtype)
         if (
             not generator
-            or self._spec.unary
             or self._failures
-            or (not self._report.launches and not gpu.available())
+            or self._has_hung()
+            or not (self._report.launches or gpu.available())
         ):
             return
         like = replace(self._spec.probe(self._dtype), check="waves")
         for sizes in generator.oversized_waves():
-            if found := self._runner.broken_launch_limit(generator.signature.shapes(sizes), like):
+            if found := runner.dry_run(generator.signature.shapes(sizes), like).failure:
                 self._fail(found)
                 return
+        if gpu.available():  # there, the check of huge indices goes past any cap
+            return
+        sizes_past_cap = generator.past_grid_cap(lambda shapes: runner.dry_run(shapes, like).blocks)
+        if not sizes_past_cap or sizes_past_cap[generator.signature.batch_name] <= self._longest_wave:
+            return
+        expected = runner.expected(case := generator.case(CAPPED_GRID, sizes_past_cap))
+        attempt = runner.attempt(case, trial.poisons(expected), trial.run, STEPS_PAST_GRID_CAP)
+        found = runner.judge(attempt, expected)
+        if not found:
+            self._report.record(CAPPED_GRID, self._dtype, "pass")
+        elif found.fault == TOO_LARGE:
+            self._report.record_left_out(CAPPED_GRID, [case])
+        elif found.fault != REFUSED:
+            self._fail(runner.with_cause(found, case))
 
     def _require_evidence(self) -> None:
         """No wrong answer is not enough: there must have been right ones that a wrong kernel would miss."""

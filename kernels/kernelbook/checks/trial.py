@@ -146,7 +146,7 @@ def compare(
 
 
 def _ends_of_range(dtype: np.dtype) -> tuple[Any, Any]:
-    if dtype == bool:
+    if dtype.kind == "b":
         return False, True
     limits = np.iinfo(dtype) if is_integer(dtype) else ml_dtypes.finfo(dtype)
     return limits.min, limits.max

@@ -54,6 +54,7 @@ _MIXED_SIZES = ((1,), (17, 33, 20), (66, 136, 130), (64,), (128, 256, 384))
 _FEW_WIDTHS = (37, 1000)
 _WIDEST_ONE_OF_EACH = 16_384
 _MOST_ELEMENTS = 2**23
+_MOST_ELEMENTS_FOR_GRID_CAP = 2**25
 _MOST_COUPLED_ROWS = 1100  # attention's reference needs the square of this much memory
 _FEW_TERMS = 64
 _TERMS_PER_MMA = 16
@@ -288,3 +289,23 @@ class CaseGenerator:
         tried = list(self._bound(self._wave_wishes()))
         wished = map(self.signature.bind, self._wave_wishes())
         return [each for each in wished if each not in tried and self.signature.elements(each) <= 2**30]
+
+    def past_grid_cap(self, blocks_for: Callable[[list[tuple[int, ...]]], int]) -> Sizes | None:
+        """Sizes a little past those at which the launcher's grid stops growing, or None if it does not stop.
+
+        From there on each block has to loop, and no smaller input shows whether it does.
+        """
+        signature, batch = self.signature, self.signature.batch_name
+        if not batch or batch in self.coupled:
+            return None
+
+        def sizes(count: int) -> Sizes:
+            return signature.bind({signature.width_name(): _FEW_WIDTHS[0], batch: count})
+
+        count = 1
+        while signature.elements(sizes(2 * count)) <= _MOST_ELEMENTS_FOR_GRID_CAP:
+            count *= 2
+        cap, largest = blocks_for(signature.shapes(sizes(count))), count
+        while cap and count > 1 and blocks_for(signature.shapes(sizes(count // 2))) == cap:
+            count //= 2
+        return sizes(count + count // 16 + 3) if count < largest else None

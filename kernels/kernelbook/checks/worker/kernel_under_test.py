@@ -16,7 +16,6 @@ from kernelbook.checks.inputs.cases import Case
 from kernelbook.checks.trial import Function, Runs, caught
 from kernelbook.checks.worker import pickling
 from kernelbook.runtime import emulator, gpu
-from kernelbook.runtime.arrays.dtypes import bits
 from kernelbook.runtime.arrays.transfer import as_torch
 from kernelbook.runtime.compile.binary import CompileError
 from kernelbook.runtime.launch.observer import OBSERVER, Launch
@@ -59,6 +58,16 @@ class Attempt:
     emulator_steps: int = 0
 
 
+@dataclass(frozen=True)
+class DryRun:
+    """What a launcher asks for, on arrays that are too large to check."""
+
+    #: A grid, a block or shared memory that is past a card's limit.
+    failure: Failure | None = None
+    #: The blocks of all its launches on the emulator. It is 0 if they are not known.
+    blocks: int = 0
+
+
 def load(
     functions: bytes, *, takes_torch: bool, device: int | None, modules: list[str], libraries: list[str]
 ) -> KernelUnderTest:
@@ -93,30 +102,25 @@ def attempt(
     return Attempt(outcome, len(launches), budget.launches, budget.used)
 
 
-def broken_launch_limit(
-    kernel: KernelUnderTest, arguments: Sequence[tuple[tuple[int, ...], np.dtype]]
-) -> Failure | None:
-    """Call the kernel on zeros of these shapes and dtypes, only to see whether its launches are legal.
+def dry_run(kernel: KernelUnderTest, arguments: Sequence[tuple[tuple[int, ...], np.dtype]]) -> DryRun:
+    """Call the kernel on zeros of these shapes and dtypes, only to see what it launches.
 
     The emulator checks each launch and does not run it, so the arrays' memory is never touched.
     """
     library = importlib.import_module("cupy") if gpu.available() else np
     try:
-        with emulator.step_budget(0):
-            kernel(
-                *(
-                    library.zeros(shape, bits(np.empty(0, dtype)).dtype).view(dtype)
-                    for shape, dtype in arguments
-                )
-            )
+        arrays = [library.zeros(shape, f"u{dtype.itemsize}").view(dtype) for shape, dtype in arguments]
+        with emulator.step_budget(0) as budget:
+            kernel(*arrays)
         gpu.synchronize()
-    except Exception as error:  # any other may be due to the zeros, or to the launches that did not run
+    except Exception as error:
         gpu.synchronize()  # raises if the context is dead
         invalid = any(text in str(error).lower() for text in ("invalid argument", "invalid configuration"))
         if invalid or (isinstance(error, ValueError) and _is_launch_check(error)):
             case = "; ".join(f"{dtype}, shape {shape}" for shape, dtype in arguments)
-            return Failure("", RAISED, case, f"{type(error).__name__}: {error}", cause=_origin(error))
-    return None
+            return DryRun(Failure("", RAISED, case, f"{type(error).__name__}: {error}", cause=_origin(error)))
+        return DryRun()  # it may be due to the zeros, or to the launches that did not run
+    return DryRun(blocks=budget.blocks)
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from kernelbook.checks import gpu_suite, runner
+from kernelbook.checks import gpu_suite, runner, suite
 from kernelbook.checks.inputs import cases, shaped, signature
 
 
@@ -23,4 +23,5 @@ def audit_sizes() -> Iterator[tuple[str, ...]]:
     yield "the most elements that are timed", f"{gpu_suite.TIMED_ELEMENTS:,}"
     yield "the most elements at which an input is always run", f"{runner.ALWAYS_RUN_ELEMENTS:,}"
     yield "the emulator's steps for one larger input", f"{runner.STEPS_PER_CASE:,}"
+    yield "the emulator's steps for the input past a grid's cap", f"{suite.STEPS_PAST_GRID_CAP:,}"
     yield "the emulator's steps for all the replays of a dtype", f"{gpu_suite.REPLAY_STEPS:,}"
