@@ -115,7 +115,7 @@ class DtypeSuite:
                 if not (found := runner.dry_run([each.shape for each in case.layouts], case).failure):
                     continue
             if check == "waves":
-                self._longest_wave = max(self._longest_wave, *case.layouts[0].shape)
+                self._longest_wave = max(self._longest_wave, len(case.inputs[0]))
             ran, refused = True, bool(found and found.fault == REFUSED)
             # Model sizes are mostly large, and would outvote the rest for a kernel that states a limit.
             if all(layout.plain for layout in case.layouts) and not (case.empty or MODEL_SIZES in check):
