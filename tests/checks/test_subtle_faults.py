@@ -212,6 +212,7 @@ def test_a_softmax_must_keep_a_nan(only, drops_nan):
     kernel = on_host(lambda x: special.softmax(np.fmax(x, -np.inf) if drops_nan else x, 1))
     report = kb.audit(kernel, wide(lambda x: special.softmax(x, 1)), **FLOAT32_ROWS, **CLOSE)
     assert report.passed != drops_nan
+    assert ("fmaxf" in report.to_markdown()) == drops_nan
 
 
 def test_a_maximum_that_is_taken_with_what_the_output_held(only):

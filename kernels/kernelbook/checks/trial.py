@@ -216,5 +216,9 @@ def _wrong_values(actual: np.ndarray, expected: Expected, comparison: Comparison
         at, label = _first(wrong & (comparison.relative_error == comparison.relative_error[wrong].max()))
         claim = f"{case.name(expected.position)}{label} should be {spell(expected.rounded[at])} and is"
     distance = comparison.distance[at]
-    apart = "" if distance == FAR else f", {distance:,} ULP away"
-    return f"{wrong.sum():,} of {wrong.size:,} wrong; {claim} {spell(actual[at])}{apart}"
+    remark = "" if distance == FAR else f", {distance:,} ULP away"
+    if case.extreme and not case.elementwise and np.isnan(expected.rounded[at]):
+        remark = (
+            ". fmaxf and comparisons drop a NaN: if that is meant, the reference must too, as np.fmax does"
+        )
+    return f"{wrong.sum():,} of {wrong.size:,} wrong; {claim} {spell(actual[at])}{remark}"
