@@ -40,8 +40,8 @@ class _PlanFields:
     _transposed: bool
 
     def __new__(cls, _sizes: Any, _transposed: bool) -> Self:
-        is_placeholder = type(_sizes).__name__ == "Proxy"
-        return object.__new__(_plan_in_a_graph() if is_placeholder else cls)
+        is_placeholder = type(_sizes).__name__ == "Proxy"  # of torch.fx
+        return object.__new__(_PlanInAGraph.registered() if is_placeholder else cls)
 
 
 class Plan(_PlanFields):
@@ -60,11 +60,11 @@ class Plan(_PlanFields):
     _owner: "weakref.ref[Plan] | None" = None
 
     @classmethod
-    def from_state(cls, state: PlanState, transposed: bool = False) -> "Plan":
+    def from_state(cls, state: PlanState) -> "Plan":
         sizes: Any = (0, state.key, *state.shape)
         if torch := sys.modules.get("torch"):
             sizes = torch.empty_strided(sizes, (1, 1, 1, 1), dtype=torch.uint8, device="meta")
-        plan, transpose = cls(sizes, transposed), cls(sizes, not transposed)
+        plan, transpose = cls(sizes, _transposed=False), cls(sizes, _transposed=True)
         plan._state = transpose._state = state
         plan._owned_transpose, transpose._owner = transpose, weakref.ref(plan)
         return plan
@@ -285,23 +285,22 @@ class Plan(_PlanFields):
 
 
 class _PlanInAGraph(Plan):
-    """See `_plan_in_a_graph`."""
+    """A plan whose `_sizes` is a placeholder in torch's graph.
+
+    torch has to look inside it for that placeholder, to pass a plan into the subgraph of a checkpoint or an
+    autograd.Function. `Plan` itself is not registered for that, so that a user's `tree_map` leaves it whole.
+    """
+
+    @classmethod
+    @functools.cache
+    def registered(cls) -> type[Any]:
+        sys.modules["torch"].export.register_dataclass(cls)
+        return cls
 
 
 def state_of(plan: Plan) -> tuple[PlanState, bool]:
     """For the solver: the plan's state, and whether the plan is the transpose of that state's matrix."""
     return plan._state, plan._transposed
-
-
-@functools.cache
-def _plan_in_a_graph() -> type[Any]:
-    """The class of a plan whose `_sizes` is a placeholder in torch's graph.
-
-    torch looks inside it for that placeholder, as it must to pass a plan into the subgraph of a checkpoint or
-    an autograd.Function. `Plan` itself is not registered, so that no `tree_map` of a user's takes one apart.
-    """
-    sys.modules["torch"].export.register_dataclass(_PlanInAGraph)
-    return _PlanInAGraph
 
 
 def _is_compiling() -> bool:

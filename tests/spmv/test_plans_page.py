@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kernelbook.lessons.spmv_plans import experiments
 
-PAGE = (Path(__file__).parents[3] / "chapters/reference/plans.md").read_text()
+PAGE = (Path(__file__).parents[2] / "chapters/reference/plans.md").read_text()
 
 
 def test_the_examples_run():
