@@ -102,9 +102,9 @@ def block_sum_with(old, new):
             "only 1 of",
         ),
         (write_transposed, races, "at once"),
-        (write_transposed, has_an_idle_atomic, "at once"),
+        (write_transposed, has_an_idle_atomic, "global-memory race"),
         (write_transposed, alone, "one thread"),
-        (write_transposed, overwrites, "is wrong in"),
+        (write_transposed, overwrites, "global-memory race"),
     ],
 )
 def test_plausible_wrong_answers(exercise, answer, reason):
