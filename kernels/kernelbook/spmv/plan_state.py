@@ -208,8 +208,9 @@ class PlanState:
                 repeated = updater.prepare_like_the_last(self._operators, transposed, A)
                 if not (repeated and self._commit(repeated)):
                     self._commit(updater.prepare(self._operators, transposed, A))
-            finally:
-                wait_for_current_stream(self.device)
+            except BaseException:
+                wait_for_current_stream(self.device)  # a queued check must not set the next update's flag
+                raise
 
     def _commit(self, update: PreparedUpdate) -> bool:
         """Write the values everywhere or nowhere. False if the checks that were queued for them failed.

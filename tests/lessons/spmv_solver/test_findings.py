@@ -41,7 +41,7 @@ def findings(book):
     assert gain(LOOP, GRAPH, SMALL) > gain(GRAPH, FUSED, SMALL)
     yield "the graph is the largest step on the small system"
     assert 0.9 < gain(GRAPH, FUSED, LARGE) / gain(LOOP, GRAPH, LARGE) < 1.1
-    yield "There fusing gains as much again"
+    yield "fusing the vectors is as large a step as the graph was"
     assert figure("plan_bytes", BEST, LARGE) < 10e6
     yield "reads a few megabytes where CSR has 151"
     assert 0.6 < figure("plan_bytes", BEST, VARYING) / CSR_BYTES < 0.72
@@ -51,13 +51,16 @@ def findings(book):
     yield "costs no extra iterations"
     assert min(gain(ROOF, BEST, LARGE), gain(ROOF, BEST, VARYING)) > 0.7
     yield "over 70% of the"
-    assert max(gain("fused, plan", BEST, SMALL), gain(FAIR, BEST, SMALL)) < 1
-    yield "is slower than our fused rung, and the plan is no faster than cuSPARSE"
-    yield f"is {gain(CUPY, BEST, VARYING):.2f} times as fast as CuPy, and not 4"
+    assert gain(FAIR, BEST, SMALL) > 1 > gain(FUSED, "fused, plan", SMALL)
+    yield "The plan leads there only because"
+    yield "where both are in a graph, the plan is no faster than cuSPARSE"
+    assert gain(CUPY, BEST, VARYING) > 4
+    yield "is met only narrowly"
+    yield f"is {gain(CUPY, BEST, VARYING):.2f} times as fast as CuPy, where we asked for 4"
     assert figure("high_us", CUPY, VARYING) > 1.2 * figure("low_us", CUPY, VARYING)
     yield "vary by far more than the gap"
-    assert figure("median_us", BEST, SMALL) < 5000
-    yield "over in a few milliseconds"
+    assert figure("median_us", BEST, SMALL) < 2000
+    yield "over in under two milliseconds"
     assert verdicts(targets(SOLVING.recorded())).verdict[:2].tolist() == ["met", "met"]
     assert min(gain(LOOP, FUSED, SMALL), gain(LOOP, FUSED, MIDDLING)) > gain(LOOP, FUSED, LARGE) > 1
     yield "The claim holds, and the gain is largest where its authors said"

@@ -13,7 +13,7 @@ from kernelbook.spmv.product.sparse_operator import SparseOperator
 #: A batch has about this many rows times iterations. A long one makes a graph that costs more to build, and
 #: runs on for longer after the stop. A short one has more gaps between graphs.
 BATCH_ROWS, SHORTEST_BATCH, LONGEST_BATCH = 2**24, 2, 8
-#: Up to this many rows, an iteration's kernels are over sooner than Python can launch them one by one.
+#: Up to this many rows, an A that is no plan is followed by one graph in place of two launches from Python.
 HOST_BOUND_ROWS = 2**19
 
 #: Each operator's last graph, and what its launches depend on. The next solve can often launch it again,
