@@ -16,9 +16,14 @@ def route(request, monkeypatch):
         monkeypatch.setattr(torch_private, "_optional", lambda path: None)
 
 
+def address_by(example, same_layout):
+    guard = guard_for([view(example)], same_layout=same_layout)
+    return lambda x: (guard.addresses([x]) or [None])[0]
+
+
 def test_tensors_are_alike_only_if_one_launch_serves_both():
     x = torch.ones(4, 128)
-    read = guard_for(view(x[1]), same_layout=True).address
+    read = address_by(x[1], same_layout=True)
     assert read(x[2]) == x[2].data_ptr()
     apart = x[0, :64], x.flatten()[1:129], x[0].view(torch.int32), x.flatten()[:256:2], torch._neg_view(x[0])
     strange = x[0].to_sparse(), torch.nested.nested_tensor([x, x[1:]]), x[0].to("meta"), x[0].numpy(), None
@@ -30,7 +35,7 @@ def test_nothing_is_alike_while_torch_is_intercepting():
     from torch.utils.flop_counter import FlopCounterMode
 
     x, seen = torch.ones(4), []
-    read = guard_for(view(x), same_layout=False).address
+    read = address_by(x, same_layout=False)
 
     def look(y):
         seen.append(read(x))

@@ -17,7 +17,8 @@ import numpy as np
 from kernelbook.runtime.arrays import operands
 from kernelbook.runtime.arrays.operands import Axis
 from kernelbook.runtime.arrays.views import CACHE_LINE_BYTES, View
-from kernelbook.runtime.launch.cache_entries import Geometry, Strides
+from kernelbook.runtime.launch.cache_entries import Geometry
+from kernelbook.runtime.launch.guards import Strides
 from kernelbook.runtime.launch.kernel import instance
 from kernelbook.runtime.launch.launch_spec import LaunchSpec, Pointer
 
@@ -28,7 +29,7 @@ MAX_AXES = 16
 #: The sizes, in 64-bit words, of a table that is passed as a kernel argument. A launch copies the whole
 #: table, used or not, so each kernel is compiled for three sizes. Any CUDA allows 4,096 bytes of arguments.
 CAPACITIES = (2, 32, 496)
-_TABLE_TYPES = [(capacity, f"Arguments<{capacity}>") for capacity in CAPACITIES]
+_IN_MEMORY = "InMemory"  # the C++ type of a longer table, which is written to global memory first
 _ALL_ONES = 2**64 - 1
 
 _PACKS_A_TILE_SIDE = 8  # so that a side is one cache line
@@ -44,7 +45,7 @@ Addresses = Sequence[int | Pointer]
 class ElementwisePlanner:
     """Plans the launches of one functor on arrays of one dtype.
 
-    The launch cache calls `plan` for each array of a new shape, so its time is a part of a small call's.
+    The launch cache calls it for each array of a new shape, so its time is a part of a small call's.
 
     Args:
         source: The `.cu` file that defines the functor.
@@ -63,15 +64,26 @@ class ElementwisePlanner:
         strides, pointers = [each.strides for each in views], [each.pointer for each in views]
         return self.spec(self._plan_strides(views[0].shape, strides, pointers, by_position(views)))
 
-    def plan(
-        self, shape: tuple[int, ...], strides: Sequence[Strides] | None, pointers: Sequence[int]
+    def plan_contiguous(
+        self, size: int, pointers: Sequence[int], addresses: Addresses | None = None
+    ) -> Geometry:
+        """`pointers` decide the alignment.
+
+        The launch holds `addresses` in their place, if those are given.
+        """
+        head, packs, threads, shifted = split(size, self._itemsize, pointers[-1], pointers)
+        *inputs, y = addresses or pointers
+        count = len(inputs)
+        padding, table_type = _table_for(count)
+        words = [*inputs, *padding, count, y, head, packs, size, self._state_word]
+        return self._kernel("map_packed", table_type, shifted), -(-threads // THREADS), THREADS, words
+
+    def plan_strided(
+        self, shape: tuple[int, ...], strides: Sequence[Strides], pointers: Sequence[int]
     ) -> Geometry | None:
-        """See `cache_entries.Planner`."""
-        if strides is None:
-            geometry = self._plan_contiguous(math.prod(shape), pointers, pointers)
-        else:
-            geometry = self._plan_strides(shape, strides, pointers, pointers)
-        return None if "InMemory" in geometry[0].name else geometry
+        """None if the table is too long to be passed as an argument."""
+        geometry = self._plan_strides(shape, strides, pointers, pointers)
+        return None if _IN_MEMORY in geometry[0].name else geometry
 
     def spec(self, geometry: Geometry) -> LaunchSpec:
         kernel, grid, threads, words = geometry
@@ -94,17 +106,9 @@ class ElementwisePlanner:
                 f"the arrays have {len(axes)} unmergeable axes, over {MAX_AXES}: pass contiguous copies"
             )
         if is_dense(axes, itemsize):
-            return self._plan_contiguous(axes[0].extent, pointers, addresses)
+            return self.plan_contiguous(axes[0].extent, pointers, addresses)
         kernel, axes = _strided_kernel(axes, itemsize)
         return self.plan_walk(kernel, axes, pointers, addresses)
-
-    def _plan_contiguous(self, size: int, pointers: Sequence[int], addresses: Addresses) -> Geometry:
-        head, packs, threads, shifted = split(size, self._itemsize, pointers[-1], pointers)
-        *words, y = addresses
-        count = len(words)
-        kernel = self._kernel("map_packed", _pad_table(words), shifted)
-        words += count, y, head, packs, size, self._state_word
-        return kernel, -(-threads // THREADS), THREADS, words
 
     def plan_walk(
         self,
@@ -156,8 +160,9 @@ class ElementwisePlanner:
             words += addresses[i], *strides
             all_in_packs = all_in_packs and _has_rows_of_packs(pointers[i], strides, extents, itemsize, tiled)
         words += extra_words
-        chosen = self._kernel(kernel, _pad_table(words), len(axes), all_in_packs, *template_arguments)
-        words += len(input_strides), self._state_word
+        padding, table_type = _table_for(len(words))
+        chosen = self._kernel(kernel, table_type, len(axes), all_in_packs, *template_arguments)
+        words += *padding, len(input_strides), self._state_word
         return chosen, grid, threads, words
 
 
@@ -187,7 +192,8 @@ def split(
         if (pointer - out_pointer) % PACK_BYTES:
             margin = PACK_BYTES
     head_bytes = margin + -(out_pointer + margin) % CACHE_LINE_BYTES
-    packs = max(count * itemsize - head_bytes - margin, 0) // PACK_BYTES
+    body_bytes = count * itemsize - head_bytes - margin
+    packs = body_bytes // PACK_BYTES if body_bytes > 0 else 0
     threads = count - packs * (PACK_BYTES // itemsize - 1)
     return head_bytes // itemsize, packs, threads, margin > 0
 
@@ -222,16 +228,13 @@ def _has_rows_of_packs(
     return row_starts % PACK_BYTES == 0
 
 
-def _pad_table(words: list[Any]) -> str:
-    """Pad the table to the next of the `CAPACITIES`, and give its C++ type.
-
-    A longer one goes through memory.
-    """
-    for capacity, table_type in _TABLE_TYPES:
-        if len(words) <= capacity:
-            words += [0] * (capacity - len(words))
-            return table_type
-    return "InMemory"
+@functools.lru_cache(maxsize=1024)
+def _table_for(words: int) -> tuple[tuple[int, ...], str]:
+    """The zeros that pad a table to the next of the `CAPACITIES`, and its C++ type."""
+    for capacity in CAPACITIES:
+        if words <= capacity:
+            return (0,) * (capacity - words), f"Arguments<{capacity}>"
+    return (), _IN_MEMORY
 
 
 def blocks(threads: int, per_block: int = THREADS) -> int:

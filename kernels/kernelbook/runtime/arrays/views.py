@@ -228,15 +228,6 @@ def byte_range(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) 
     return low, high
 
 
-def contiguous_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
-    """The strides in bytes of an array in C order."""
-    strides: tuple[int, ...] = ()
-    for extent in reversed(shape):
-        strides = (itemsize, *strides)
-        itemsize *= extent
-    return strides
-
-
 @functools.cache
 def _numpy_dtype(torch_dtype: Any) -> np.dtype | None:
     name = str(torch_dtype).removeprefix("torch.")

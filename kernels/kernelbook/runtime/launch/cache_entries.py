@@ -4,34 +4,33 @@
 """
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from kernelbook.runtime import gpu, profiler_hook
 from kernelbook.runtime.arrays import operands
-from kernelbook.runtime.arrays.views import CACHE_LINE_BYTES, View, byte_range, contiguous_strides
+from kernelbook.runtime.arrays.views import CACHE_LINE_BYTES, View, byte_range
 from kernelbook.runtime.compile.binary import KernelParameter
 from kernelbook.runtime.launch import arguments
-from kernelbook.runtime.launch.guards import guard_for
+from kernelbook.runtime.launch.guards import Strides, guard_for
 from kernelbook.runtime.launch.launch_spec import LaunchSpec, PackedLaunch
 from kernelbook.runtime.launch.lifetimes import KeepAlive, keep_if_captured
 
-Strides = tuple[int, ...]
 #: A kernel, its blocks, the threads in a block, and all its arguments as 64-bit words. It is a plain tuple,
 #: since a named one takes several times as long to make.
 Geometry = tuple[Any, int, int, list[Any]]
 
 
 class Planner(Protocol):
-    """Chooses an elementwise function's launch for arrays that are known to be valid."""
+    """Chooses an elementwise function's launch for arrays that are known to be valid. The output is last."""
 
-    def plan(
-        self, shape: tuple[int, ...], strides: Sequence[Strides] | None, pointers: Sequence[int]
+    def plan_contiguous(self, size: int, pointers: Sequence[int]) -> Geometry: ...
+
+    def plan_strided(
+        self, shape: tuple[int, ...], strides: Sequence[Strides], pointers: Sequence[int]
     ) -> Geometry | None:
-        """The output comes last.
-
-        `strides` is None if all are contiguous. Gives None if one launch won't do.
-        """
+        """None if one launch will not do."""
 
     def spec(self, geometry: Geometry) -> LaunchSpec:
         """The same launch, with its words grouped into the kernel's arguments."""
@@ -47,6 +46,11 @@ class CheckedCall(NamedTuple):
     keep_alive: KeepAlive | None = None  # the library's own arrays that the launches read
     scratch: View | None = None  # each call allocates one like this, which `Pointer`s count after the result
 
+    @property
+    def given(self) -> Sequence[View]:
+        """The arrays that the caller passed."""
+        return self.views[:-1] if self.allocates else self.views
+
 
 class SameLayoutEntry:
     """Makes a call's launches again, for arrays with exactly its shapes, strides and alignment."""
@@ -55,44 +59,36 @@ class SameLayoutEntry:
         *inputs, result = call.views
         self._device = result.device
         self._context, self._current_context = gpu.primary_context(result.device), gpu.context_getter()
-        self._input_guards = list(enumerate(guard_for(each, same_layout=True) for each in inputs))
-        self._result_guard = guard_for(result, same_layout=True)
-        self._scratch_guard = call.scratch and guard_for(call.scratch, same_layout=True)
+        self._guard = guard_for(call.given, same_layout=True)
+        self._allocate, self._line_offset = self._guard.allocator(result), result.pointer % CACHE_LINE_BYTES
+        self._allocate_scratch = call.scratch and self._guard.allocator(call.scratch)
         self._distances = [(i, *_allowed_distances(each, result)) for i, each in enumerate(inputs)]
         self._launches = [PackedLaunch(spec, result.device) for spec in call.specs]
         self._profiler_range, self._keep_alive = call.profiler_range, call.keep_alive
 
     def launch(self, inputs: Sequence[Any], out: Any, scalars: Sequence[float]) -> Any:
-        pointers: list[int] = []
-        for i, guard in self._input_guards:
-            pointer = guard.address(inputs[i])
-            if pointer is None:
-                return None
-            pointers.append(pointer)
-        if self._current_context() != self._context:
+        guard = self._guard
+        pointers = guard.addresses(inputs if out is None else (*inputs, out))
+        if pointers is None or self._current_context() != self._context:
             return None
-        guard = self._result_guard
         if out is None:
-            out, target = guard.allocate(inputs[0])
-            if target % CACHE_LINE_BYTES != guard.line_offset:
+            out = self._allocate()
+            target = guard.address_of(out)
+            if target % CACHE_LINE_BYTES != self._line_offset:
                 return None
+            pointers.append(target)
         else:
-            address = guard.address(out)
-            if address is None:
-                return None
-            target = address
             for i, below, above, exactly in self._distances:
-                distance = target - pointers[i]
+                distance = pointers[-1] - pointers[i]
                 if (below < distance < above) if exactly is None else distance != exactly:
                     return None
             if guard.count_writes:
                 guard.count_writes((out,))
-        pointers.append(target)
         stream = guard.stream()
-        if self._scratch_guard:
-            scratch, pointer = self._scratch_guard.allocate(out)
+        if self._allocate_scratch:
+            scratch = self._allocate_scratch()
             keep_if_captured(scratch, self._device, stream)
-            pointers.append(pointer)
+            pointers.append(guard.address_of(scratch))
         if profiler_hook.is_profiling():
             with self._profiler_range(*inputs, out):
                 for packed in self._launches:
@@ -124,49 +120,39 @@ class AnyShapeEntry:
         result = call.views[-1]
         self._device, self._itemsize = result.device, result.dtype.itemsize
         self._context, self._current_context = gpu.primary_context(result.device), gpu.context_getter()
-        self._guards = [guard_for(each, same_layout=False) for each in call.views]
+        self._guard = guard_for(call.given, same_layout=False)
         self._planner, self._profiler_range = planner, call.profiler_range
         self._launches: dict[Any, PackedLaunch] = {}  # one for each kernel that the planner has chosen
 
     def accepts(self, call: CheckedCall) -> bool:
-        pairs = zip(self._guards, call.views, strict=True)
-        return all(guard.address(each.array) is not None for guard, each in pairs)
+        return self._guard.addresses([each.array for each in call.given]) is not None
 
     def launch(self, inputs: Sequence[Any], out: Any, shape: tuple[int, ...]) -> Any:
         """`shape` is the first input's."""
-        itemsize, guards = self._itemsize, self._guards
-        pointers: list[int] = []
-        strides: list[Any] = []
-        for array in inputs if out is None else (*inputs, out):
-            guard = guards[len(pointers)]
-            pointer = guard.address(array)
-            if pointer is None or pointer % itemsize or (pointers and array.shape != shape):
-                return None
-            pointers.append(pointer)
-            strides.append(guard.strides(array))
-        if 0 in shape or self._current_context() != self._context:
+        guard, allocates = self._guard, out is None
+        arrays = inputs if allocates else (*inputs, out)
+        pointers, size = guard.addresses(arrays), math.prod(shape)
+        if pointers is None or not size or math.gcd(*pointers) % self._itemsize:
             return None
-        guard, allocates = guards[-1], out is None
-        if allocates:
-            out, target = guard.allocate_like(inputs[0], strides[0] is None)
-            pointers.append(target)
-            strides.append(strides[0] and guard.strides(out))
-        if any(strides):
-            for i, each in enumerate(strides):
-                if each is None:
-                    strides[i] = contiguous_strides(shape, itemsize)
-                elif math.gcd(*each) % itemsize:  # its elements are not aligned
-                    return None
-            if not (allocates or self._can_write(shape, strides, pointers)):
+        contiguous = first_is_contiguous = guard.is_contiguous(arrays[0])
+        for array in arrays[1:]:
+            if array.shape != shape:
                 return None
-            geometry = self._planner.plan(shape, strides, pointers)
+            contiguous = contiguous and guard.is_contiguous(array)
+        if self._current_context() != self._context:
+            return None
+        if allocates:
+            out = guard.empty_like(inputs[0], first_is_contiguous)
+            pointers.append(guard.address_of(out))
+        if contiguous:
+            for pointer in () if allocates else pointers:
+                if 0 < abs(pointers[-1] - pointer) < size * self._itemsize:
+                    return None
+            geometry: Geometry | None = self._planner.plan_contiguous(size, pointers)
         else:
-            if not allocates:
-                target, nbytes = pointers[-1], math.prod(shape) * itemsize
-                for pointer in pointers:
-                    if 0 < abs(target - pointer) < nbytes:
-                        return None
-            geometry = self._planner.plan(shape, None, pointers)
+            geometry = self._plan_strided(
+                shape, list(map(guard.strides, (*inputs, out))), pointers, allocates
+            )
         if geometry is None:
             return None
         kernel, blocks, threads, words = geometry
@@ -180,6 +166,16 @@ class AnyShapeEntry:
         else:
             packed.launch_words(words, (blocks, 1, 1), (threads, 1, 1), guard.stream())
         return out
+
+    def _plan_strided(
+        self, shape: tuple[int, ...], strides: Sequence[Strides], pointers: Sequence[int], allocates: bool
+    ) -> Geometry | None:
+        for each in strides:
+            if math.gcd(*each) % self._itemsize:  # its elements are not aligned
+                return None
+        if allocates or self._can_write(shape, strides, pointers):
+            return self._planner.plan_strided(shape, strides, pointers)
+        return None
 
     def _can_write(self, shape: tuple[int, ...], strides: Sequence[Strides], pointers: Sequence[int]) -> bool:
         """Whether the output, which is the last array, lies clear of each input or else is that input."""
@@ -206,32 +202,38 @@ class KernelEntry:
         declared: Sequence[KernelParameter],
         shared_bytes: int,
     ) -> None:
-        guards = {i: guard_for(each, same_layout=False) for i, each in views.items()}
-        first = min(views)
-        device, self._stream = views[first].device, guards[first].stream
+        self._guard = guard_for(list(views.values()), same_layout=False)
+        device = next(iter(views.values())).device
         self._context, self._current_context = gpu.primary_context(device), gpu.context_getter()
-        self._to_words = [
-            guards[i].address if i in guards else arguments.word_converter(arg, declared[i])
-            for i, arg in enumerate(args)
-        ]
-        self._written = [
-            (i, guard.count_writes)
-            for i, guard in guards.items()
-            if guard.count_writes and declared[i].passing == "w"
-        ]
+        others = [i for i in range(len(args)) if i not in views]
+        self._arrays_among, self._converters = (
+            _picker(list(views)),
+            [(i, arguments.word_converter(args[i], declared[i])) for i in others],
+        )
+        # The words are gathered with the arrays' addresses first, and then put in the kernel's order.
+        self._in_order = _picker([[*views, *others].index(i) for i in range(len(args))])
+        self._written_among = _picker([i for i in views if declared[i].passing == "w"])
         blank = {f"argument {i}": 0 for i in range(len(args))}
         self._packed = PackedLaunch(LaunchSpec(kernel, 1, 1, blank, shared_bytes), device)
 
     def launch(self, args: Sequence[Any], grid: Sequence[int], block: Sequence[int]) -> bool:
-        words: list[int] = []
-        for to_word in self._to_words:
-            word = to_word(args[len(words)])
+        guard = self._guard
+        words = guard.addresses(self._arrays_among(args))
+        if words is None or self._current_context() != self._context:
+            return False
+        for i, to_word in self._converters:
+            word = to_word(args[i])
             if word is None:
                 return False
             words.append(word)
-        if self._current_context() != self._context:
-            return False
-        for i, count_writes in self._written:
-            count_writes((args[i],))
-        self._packed.launch_words(words, grid, block, self._stream())
+        if guard.count_writes:
+            guard.count_writes(tuple(self._written_among(args)))
+        self._packed.launch_words(self._in_order(words), grid, block, guard.stream())
         return True
+
+
+def _picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """`operator.itemgetter`, but giving a sequence for one position or none too."""
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))

@@ -1,13 +1,17 @@
-"""Guards for the launch cache: cheap tests that a GPU array is like one that has passed the full checks.
+"""Guards for the launch cache: cheap tests that a call's GPU arrays are like some that passed the full
+checks.
 
-A guard is made from that example and does not keep it alive. It also knows its library's quickest way to
-allocate such an array and to find the current stream.
+A guard is made from those examples, and does not keep them alive. It also knows their library's quickest way
+to allocate an array and to find the current stream.
 """
 
+import dataclasses
 import functools
+import operator
 import sys
+import types
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from kernelbook.runtime.arrays.views import (
@@ -21,158 +25,185 @@ from kernelbook.runtime.arrays.views import (
 )
 from kernelbook.runtime.torch import torch_private
 
+Strides = tuple[int, ...]
+
 
 class Guard(ABC):
-    """Accepts arrays of the example's type, dtype and device.
+    """Accepts arrays that each have the type, dtype and device of their example.
 
-    With `same_layout` they must also have its shape, its strides and its offset within a cache line, since
-    the choice of kernel depends on those.
+    With `same_layout` each must also have its example's shape, strides and offset within a cache line, since
+    the choice of kernel depends on those. The examples are of one library, and on one GPU.
     """
 
-    #: Gives the stream on which work on an accepted array belongs.
+    #: Gives the stream on which work on accepted arrays belongs.
     stream: Callable[[], int]
+    #: Gives the address of an array that has just been allocated.
+    address_of: Callable[[Any], int]
+    #: Says whether an accepted array's elements lie side by side, in C order.
+    is_contiguous: Callable[[Any], bool]
     #: Takes a tuple of arrays that a kernel overwrites, if the library keeps count of writes, as torch does.
     count_writes: Callable[[tuple[Any, ...]], None] | None = None
 
-    def __init__(self, example: View, same_layout: bool) -> None:
-        self._type, self._dtype, self._device = type(example.array), example.array.dtype, example.device
-        self._same_layout, self._shape, self._strides = same_layout, example.shape, example.strides
-        self._itemsize, self.line_offset = example.dtype.itemsize, example.pointer % CACHE_LINE_BYTES
+    def __init__(self, examples: Sequence[View], same_layout: bool) -> None:
+        self._same_layout, self._device = same_layout, examples[0].device
+        self._types = [type(each.array) for each in examples]
+        self._dtypes = [each.array.dtype for each in examples]
+        self._layouts = [(each.shape, each.strides, each.pointer % CACHE_LINE_BYTES) for each in examples]
 
     @abstractmethod
-    def address(self, array: Any) -> int | None:
-        """The address of the array's first element, or None if the guard does not accept the array."""
+    def addresses(self, arrays: Sequence[Any]) -> list[int] | None:
+        """The address of each array's first element, or None unless the guard accepts them all."""
+
+    def strides(self, array: Any) -> Strides:
+        """In bytes."""
+        return array.strides
 
     @abstractmethod
-    def strides(self, array: Any) -> tuple[int, ...] | None:
-        """An accepted array's strides in bytes, or None if it is contiguous."""
+    def allocator(self, example: View) -> Callable[[], Any]:
+        """A function that makes a new array with the dtype, shape and strides of `example`."""
 
     @abstractmethod
-    def allocate(self, sibling: Any) -> tuple[Any, int]:
-        """A new array with the example's layout, and its address. `sibling` is another array of the call."""
-
-    @abstractmethod
-    def allocate_like(self, array: Any, contiguous: bool) -> tuple[Any, int]:
-        """What `empty_like` gives for an accepted array, and its address."""
+    def empty_like(self, array: Any, contiguous: bool) -> Any:
+        """The result that the full call would allocate for this array, which is the call's first input."""
 
 
-def guard_for(example: View, *, same_layout: bool) -> Guard:
-    return _GUARDS[example.library](example, same_layout)
+def guard_for(examples: Sequence[View], *, same_layout: bool) -> Guard:
+    return _GUARDS[examples[0].library](examples, same_layout)
 
 
 class _TensorGuard(Guard):
-    def __init__(self, example: View, same_layout: bool) -> None:
-        super().__init__(example, same_layout)
-        self._torch = sys.modules["torch"]
-        self._matches = torch_private.tensor_guard(example.array, same_layout)
-        self._requires_grad, self._element_strides = example.array.requires_grad, example.array.stride()
-        self._span_bytes = example.span[1] - example.pointer
-        self._empty_strided, self.count_writes = torch_private.allocator(), torch_private.write_counter()
-        self._in_bytes = self._itemsize.__mul__
+    def __init__(self, examples: Sequence[View], same_layout: bool) -> None:
+        super().__init__(examples, same_layout)
+        torch = self._torch = sys.modules["torch"]
+        self._requires_grad = any(each.array.requires_grad for each in examples)
+        self._expected = [
+            (
+                i,
+                type(each.array),
+                torch_private.tensor_guard(each.array, same_layout),
+                each.dtype.itemsize,
+                each.span[1] - each.pointer,
+                each.pointer % CACHE_LINE_BYTES,
+            )
+            for i, each in enumerate(examples)
+        ]
         self.stream = functools.partial(TORCH.current_stream, self._device)
+        self.address_of, self.count_writes = torch.Tensor.data_ptr, torch_private.write_counter()
+        self.is_contiguous, self._empty_strided = torch.Tensor.is_contiguous, torch_private.allocator()
 
-    def address(self, array: Any) -> int | None:
-        if type(array) is not self._type or array.is_nested or not self._matches(array):
-            return None
+    def addresses(self, arrays: Sequence[Any]) -> list[int] | None:
         if self._requires_grad and self._torch.is_grad_enabled():
             return None  # autograd has to see this call
-        pointer = array.data_ptr()
-        if self._same_layout:
-            if pointer % CACHE_LINE_BYTES != self.line_offset:
+        pointers = []
+        for i, kind, matches, itemsize, needed, line_offset in self._expected:
+            array = arrays[i]
+            if type(array) is not kind or array.is_nested or not matches(array):
                 return None
-            needed = self._span_bytes
-        else:
-            needed = array.nbytes if array.is_contiguous() else elements_spanned(array) * self._itemsize
-        if needed + array.storage_offset() * self._itemsize > array.untyped_storage().nbytes():
-            return None  # torch lets a storage shrink under its tensors, so each call has to look
-        return pointer or None  # a tensor of zeros may have no memory at all
+            pointer = array.data_ptr()
+            if not self._same_layout:
+                needed = array.nbytes if array.is_contiguous() else elements_spanned(array) * itemsize
+            elif pointer % CACHE_LINE_BYTES != line_offset:
+                return None
+            # torch lets a storage shrink under its tensors, so each call has to look.
+            if not pointer or needed + array.storage_offset() * itemsize > array.untyped_storage().nbytes():
+                return None
+            pointers.append(pointer)
+        return pointers
 
-    def strides(self, array: Any) -> tuple[int, ...] | None:
-        return None if array.is_contiguous() else tuple(map(self._in_bytes, array.stride()))
+    def strides(self, array: Any) -> Strides:
+        return tuple(map(array.itemsize.__mul__, array.stride()))
 
-    def allocate(self, sibling: Any) -> tuple[Any, int]:
-        new = self._empty_strided(self._shape, self._element_strides, self._dtype)
-        return new, new.data_ptr()
+    def allocator(self, example: View) -> Callable[[], Any]:
+        tensor = example.array
+        return functools.partial(self._empty_strided, example.shape, tensor.stride(), tensor.dtype)
 
-    def allocate_like(self, array: Any, contiguous: bool) -> tuple[Any, int]:
-        if contiguous:
-            new = self._empty_strided(tuple(array.shape), array.stride(), self._dtype)
-        else:
-            new = self._torch.empty_like(array)
-        return new, new.data_ptr()
+    def empty_like(self, array: Any, contiguous: bool) -> Any:
+        if contiguous:  # this skips torch's dispatcher
+            return self._empty_strided(tuple(array.shape), array.stride(), self._dtypes[0])
+        return self._torch.empty_like(array)
 
 
 class _CuPyGuard(Guard):
-    def __init__(self, example: View, same_layout: bool) -> None:
-        super().__init__(example, same_layout)
-        self._cupy, self._contiguous, self._size = sys.modules["cupy"], example.contiguous, example.size
+    def __init__(self, examples: Sequence[View], same_layout: bool) -> None:
+        super().__init__(examples, same_layout)
+        self._cupy, self._expected = (
+            sys.modules["cupy"],
+            list(enumerate(zip(self._types, self._dtypes, strict=True))),
+        )
         current_stream, device = self._cupy.cuda.get_current_stream, self._device
-        self.stream = lambda: current_stream(device).ptr
+        self.stream, self.address_of = lambda: current_stream(device).ptr, operator.attrgetter("data.ptr")
+        self.is_contiguous = operator.attrgetter("flags.c_contiguous")
 
-    def address(self, array: Any) -> int | None:
-        if type(array) is not self._type or array.dtype != self._dtype:
-            return None
-        memory = array.data
-        if memory.device_id != self._device:
-            return None
-        pointer = memory.ptr
-        if self._same_layout and not (
-            array.shape == self._shape
-            and array.strides == self._strides
-            and pointer % CACHE_LINE_BYTES == self.line_offset
-        ):
-            return None
-        return pointer
+    def addresses(self, arrays: Sequence[Any]) -> list[int] | None:
+        pointers = []
+        for i, (kind, dtype) in self._expected:
+            array = arrays[i]
+            if type(array) is not kind or array.dtype != dtype:
+                return None
+            memory = array.data
+            pointer = memory.ptr
+            if memory.device_id != self._device:
+                return None
+            if (
+                self._same_layout
+                and (array.shape, array.strides, pointer % CACHE_LINE_BYTES) != self._layouts[i]
+            ):
+                return None
+            pointers.append(pointer)
+        return pointers
 
-    def strides(self, array: Any) -> tuple[int, ...] | None:
-        return None if array.flags.c_contiguous else array.strides
+    def allocator(self, example: View) -> Callable[[], Any]:
+        cupy, shape, strides, dtype, size = (
+            self._cupy,
+            example.shape,
+            example.strides,
+            example.dtype,
+            example.size,
+        )
+        if example.contiguous:
+            return functools.partial(cupy.empty, shape, dtype)
+        return lambda: cupy.ndarray(shape, dtype, cupy.empty(size, dtype).data, strides)
 
-    def allocate(self, sibling: Any) -> tuple[Any, int]:
-        if self._contiguous:
-            new = self._cupy.empty(self._shape, self._dtype)
-        else:
-            memory = self._cupy.empty(self._size, self._dtype).data
-            new = self._cupy.ndarray(self._shape, self._dtype, memory, self._strides)
-        return new, new.data.ptr
-
-    def allocate_like(self, array: Any, contiguous: bool) -> tuple[Any, int]:
-        cupy = self._cupy
-        new = cupy.empty(array.shape, self._dtype) if contiguous else cupy.empty_like(array)
-        return new, new.data.ptr
+    def empty_like(self, array: Any, contiguous: bool) -> Any:
+        cupy = self._cupy  # its `empty_like` is slower than `empty`
+        return cupy.empty(array.shape, array.dtype) if contiguous else cupy.empty_like(array)
 
 
 class _NumbaGuard(Guard):
-    """A Numba array carries its own stream, so the guard accepts only arrays on the example's."""
+    """A Numba array carries its own stream, so the guard accepts only arrays on the examples' stream."""
 
-    def __init__(self, example: View, same_layout: bool) -> None:
-        super().__init__(example, same_layout)
-        handle = example.stream()
-        self.stream = lambda: handle
+    def __init__(self, examples: Sequence[View], same_layout: bool) -> None:
+        super().__init__(examples, same_layout)
+        handle = examples[0].stream()
+        self.stream, self.address_of = lambda: handle, lambda array: NUMBA.describe(array, "").pointer
+        self.is_contiguous = operator.methodcaller("is_c_contiguous")
 
-    def address(self, array: Any) -> int | None:
-        if type(array) is not self._type:
-            return None
-        seen = NUMBA.describe(array, "")
-        if (seen.dtype, seen.device, seen.stream()) != (self._dtype, self._device, self.stream()):
-            return None
-        layout = seen.shape, seen.strides, seen.pointer % CACHE_LINE_BYTES
-        if self._same_layout and layout != (self._shape, self._strides, self.line_offset):
-            return None
-        return seen.pointer
+    def addresses(self, arrays: Sequence[Any]) -> list[int] | None:
+        pointers = []
+        for i, array in enumerate(arrays):
+            if type(array) is not self._types[i]:
+                return None
+            seen = NUMBA.describe(array, "")
+            if (seen.dtype, seen.device, seen.stream()) != (self._dtypes[i], self._device, self.stream()):
+                return None
+            if (
+                self._same_layout
+                and (seen.shape, seen.strides, seen.pointer % CACHE_LINE_BYTES) != self._layouts[i]
+            ):
+                return None
+            pointers.append(seen.pointer)
+        return pointers
 
-    def strides(self, array: Any) -> tuple[int, ...] | None:
-        return None if array.is_c_contiguous() else array.strides
+    def allocator(self, example: View) -> Callable[[], Any]:
+        # Numba's allocation needs only the example's stream, and the example must not be kept alive.
+        like = dataclasses.replace(example, array=types.SimpleNamespace(stream=example.array.stream))
+        return functools.partial(NUMBA.empty, like, example.shape)
 
-    def allocate(self, sibling: Any) -> tuple[Any, int]:
-        new = NUMBA.describe(sibling, "").empty(self._shape)
-        return new.array, new.pointer
-
-    def allocate_like(self, array: Any, contiguous: bool) -> tuple[Any, int]:
-        new = NUMBA.describe(array, "").empty()
-        return new.array, new.pointer
+    def empty_like(self, array: Any, contiguous: bool) -> Any:
+        return NUMBA.empty(NUMBA.describe(array, ""), None)
 
 
-_GUARDS: dict[Library, Callable[[View, bool], Guard]] = {
+_GUARDS: dict[Library, Callable[[Sequence[View], bool], Guard]] = {
     TORCH: _TensorGuard,
     CUPY: _CuPyGuard,
     NUMBA: _NumbaGuard,
