@@ -25,7 +25,7 @@ from kernelbook.runtime.arrays.views import HOST, NUMPY, TORCH, View
 from kernelbook.runtime.launch import lifetimes
 from kernelbook.runtime.launch.arguments import launch_shape
 from kernelbook.runtime.launch.kernel import Kernel
-from kernelbook.runtime.launch.launch_cache import LaunchCache
+from kernelbook.runtime.launch.launch_cache import LaunchCache, insert
 from kernelbook.runtime.torch import torch_private
 
 
@@ -373,14 +373,21 @@ def driver():
         patch.setattr(
             lifetimes.KeepAlive, "__init__", lambda self, *things: keepers.add(self) or make(self, *things)
         )
-        keep, used = LaunchCache.insert, weakref.WeakSet()
-        patch.setattr(LaunchCache, "insert", lambda self, *entry: used.add(self) or keep(self, *entry))
+        add, used = LaunchCache.add, weakref.WeakSet()
+        patch.setattr(LaunchCache, "add", lambda self, *call: used.add(self) or add(self, *call))
+        filled = []
+        patch.setattr(
+            "kernelbook.runtime.launch.kernel.insert",
+            lambda entries, *entry: filled.append(entries) or insert(entries, *entry),
+        )
         _forget()
         gc.freeze()  # a collection then looks only at what the test makes, and is quick
         yield fake
         gc.unfreeze()
         for cache in used:
             cache.__init__()
+        for entries in filled:
+            entries.clear()
         for keeper in keepers:
             keeper._streams.clear()
         _forget()

@@ -14,7 +14,7 @@ from kernelbook.runtime.compile.program import Program
 from kernelbook.runtime.launch import arguments, streams
 from kernelbook.runtime.launch.arguments import Shape
 from kernelbook.runtime.launch.cache_entries import KernelEntry
-from kernelbook.runtime.launch.launch_cache import LaunchCache, can_be_cached
+from kernelbook.runtime.launch.launch_cache import PerThread, can_be_cached, insert
 from kernelbook.runtime.launch.loading import LoadedKernel, load
 from kernelbook.runtime.launch.observer import OBSERVER, Launch
 from kernelbook.runtime.torch.modes import graph_break
@@ -50,7 +50,7 @@ class Kernel(Program):
     def __init__(self, source: str | Path, name: str, options: Sequence[str] = ()) -> None:
         super().__init__(source, name, options)
         self._loaded: dict[int, LoadedKernel] = {}
-        self._cache = LaunchCache()
+        self._cache = PerThread()
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}>"
@@ -134,7 +134,7 @@ class Kernel(Program):
         self.run(*shape, values, list(views.values()), shared_mem, args=args)
         if not OBSERVER.get() and self._can_cache_launches() and can_be_cached(list(views.values())):
             entry = KernelEntry(self, args, views, self.parameters, shared_mem)
-            self._cache.insert((len(args), shared_mem), entry)
+            insert(self._cache.entries, (len(args), shared_mem), entry)
 
     def _checked(self, args: Sequence[Any]) -> tuple[tuple[Any, ...], dict[int, View]]:
         if not isinstance(args, tuple | list):
