@@ -50,7 +50,7 @@ _MULTIPLY = """\
 __global__ void __launch_bounds__({bounds})
     multiply({parameters}) {{
   const {reduction}<Format> reduction(a, {{a, y, y_stride, alpha, beta}}, blockIdx.x);{wait}
-  {device_function}(a, Input<Format>{{x, x_stride}}, blockIdx.x, reduction);
+  {layout}(a, Input<Format>{{x, x_stride}}, blockIdx.x, reduction);
   reduction.finish();
 }}
 """
@@ -147,7 +147,7 @@ def _generated(stored: Format, annotated: bool = False) -> str:
         parameters=_PARAMETERS.replace("typename ", ""),
         reduction=stored.reduction,
         wait="" if stored.waits_itself else "\n  wait_for_earlier_kernels();",
-        device_function=stored.device_function,
+        layout=stored.layout,
     )
     return f"{struct}\n{kernel}"
 

@@ -146,7 +146,6 @@ def store(part: Part, layout: Layout, reduction: Reduction, storage: StoragePara
         cleared_rows=cleared_rows,
         first_column=part.first_column,
         layout=layout.name,
-        device_function=layout.device_function or layout.name,
         team=layout.team,
         teams=layout.teams,
         most_threads=layout.most_threads,

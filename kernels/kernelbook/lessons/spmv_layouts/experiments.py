@@ -13,7 +13,7 @@ from kernelbook.lessons.kit.targets import Target
 from kernelbook.lessons.spmv_templates import racing
 from kernelbook.lessons.spmv_templates.matrices import NONZEROS, raced_size, side_by_side
 from kernelbook.lessons.spmv_tuner import kinds
-from kernelbook.lessons.spmv_tuner.sets import Entry
+from kernelbook.lessons.spmv_tuner.sets import GeneratedMatrix
 from kernelbook.measure.timer import Row
 from kernelbook.spmv.building import build
 from kernelbook.spmv.matrix import families
@@ -29,12 +29,12 @@ LIBRARY = "the library"
 Rung = Callable[[Any], Callable[[Any, Any], None]]
 
 _KINDS = (
-    Entry(families.stencil_27),
-    Entry(kinds.laplace_27, "true"),
-    Entry(families.block_fem),
-    Entry(families.geometric),
-    Entry(families.wide_lp),
-    Entry(kinds.uniform),
+    GeneratedMatrix(families.stencil_27),
+    GeneratedMatrix(kinds.laplace_27, "true"),
+    GeneratedMatrix(families.block_fem),
+    GeneratedMatrix(families.geometric),
+    GeneratedMatrix(families.wide_lp),
+    GeneratedMatrix(kinds.uniform),
 )
 
 

@@ -14,7 +14,7 @@ from kernelbook.lessons.kit.experiment import Experiment
 from kernelbook.lessons.kit.targets import time_ratio
 from kernelbook.lessons.spmv_templates.matrices import side_by_side
 from kernelbook.lessons.spmv_tuner.kinds import uniform
-from kernelbook.lessons.spmv_tuner.sets import Entry
+from kernelbook.lessons.spmv_tuner.sets import GeneratedMatrix
 from kernelbook.measure.data import fitting
 from kernelbook.measure.timer import Row, time_device, time_python
 from kernelbook.runtime.arrays.dtypes import float32, float64
@@ -41,7 +41,7 @@ _ROUNDS = 7
 
 
 def matrix(family: str, nonzeros: int) -> sparse.csr_array:
-    return Entry(uniform if family == "scattered" else families.FAMILIES[family]).make(nonzeros)
+    return GeneratedMatrix(uniform if family == "scattered" else families.FAMILIES[family]).make(nonzeros)
 
 
 def _run() -> Iterator[Row]:

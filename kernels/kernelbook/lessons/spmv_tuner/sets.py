@@ -13,7 +13,7 @@ from kernelbook.spmv.matrix.families import FAMILIES, PatternGenerator
 from kernelbook.spmv.matrix.sources import as_matrix
 
 
-class Entry(NamedTuple):
+class GeneratedMatrix(NamedTuple):
     kind: PatternGenerator
     values: Literal["random", "true"] = "random"
 
@@ -50,7 +50,7 @@ class File(NamedTuple):
         )
 
 
-_true = functools.partial(Entry, values="true")
+_true = functools.partial(GeneratedMatrix, values="true")
 
 _SCATTERED = kinds.uniform, kinds.shuffled_mesh, kinds.social, kinds.short_rows, kinds.links
 _REPEATING = kinds.laplace_5, kinds.laplace_7, kinds.laplace_27, families.geometric, families.power_law
@@ -66,12 +66,12 @@ _STUDIED = (
 _UNSEEN_REPEATING = kinds.ratings, kinds.hubbard, kinds.flow_network, kinds.pruned_convolution
 _UNSEEN = kinds.cubic_hexahedra, kinds.edge_elements, kinds.image_warp, kinds.particles, *_UNSEEN_REPEATING
 
-SETS: dict[str, list[Entry]] = {
-    "eight families": [*map(Entry, FAMILIES.values())],
-    "scattered": [*map(Entry, _SCATTERED)],
+SETS: dict[str, list[GeneratedMatrix]] = {
+    "eight families": [*map(GeneratedMatrix, FAMILIES.values())],
+    "scattered": [*map(GeneratedMatrix, _SCATTERED)],
     "few values": [*map(_true, _REPEATING)],
-    "other kinds": [*map(Entry, _STUDIED)],
-    "unseen": [*map(Entry, _UNSEEN), *map(_true, _UNSEEN_REPEATING)],
+    "other kinds": [*map(GeneratedMatrix, _STUDIED)],
+    "unseen": [*map(GeneratedMatrix, _UNSEEN), *map(_true, _UNSEEN_REPEATING)],
 }
 
 _GRAPHS = "web_cnr2000", "road_fla", "mesh_mdual"

@@ -47,7 +47,7 @@ def read_tasks(text: str) -> pd.DataFrame:
     lost = trace_holes.lost_launches(api_calls, on_device, faults)
     threads = _nested_by_thread(ranges, api_calls)
     _forget_work_not_done(ranges)
-    clock = _Clock(base_ns, ranges)
+    clock = _TraceTimes(base_ns, ranges)
     if on_device:
         queued = [(work, launches.get(work.correlation)) for work in on_device]
         queued += [(trace_holes.stand_in(launch), launch) for launch in lost]
@@ -71,7 +71,7 @@ def _events(text: str, faults: TraceWarnings) -> tuple[list[TraceEvent], int]:
     return events, exact_integer(trace.base_time) or 0
 
 
-class _Clock:
+class _TraceTimes:
     """Turns an event's times into the table's: absolute nanoseconds, and the number of a profiler step."""
 
     def __init__(self, base_ns: int, ranges: list[TraceEvent]) -> None:
@@ -122,7 +122,7 @@ def _forget_work_not_done(ranges: list[TraceEvent]) -> None:
 
 
 def _gpu_tasks(
-    queued: list[tuple[TraceEvent, TraceEvent | None]], ranges: list[TraceEvent], clock: _Clock
+    queued: list[tuple[TraceEvent, TraceEvent | None]], ranges: list[TraceEvent], clock: _TraceTimes
 ) -> list[Task]:
     """A row for each pair of device work and its launch, which is None if the trace lacks it."""
     ops_by_id = {op.external_id: op for op in ranges if op.kind == "op" and op.external_id and op.has_start}
@@ -167,7 +167,7 @@ def _place_lost_work(joined: list[tuple[TraceEvent, TraceEvent | None, Any]]) ->
             work.device = device_of.get(op, only_device) if op else only_device
 
 
-def _gpu_task(work: TraceEvent, op: TraceEvent | None, step: int | None, clock: _Clock) -> Task:
+def _gpu_task(work: TraceEvent, op: TraceEvent | None, step: int | None, clock: _TraceTimes) -> Task:
     described = op or work
     return Task(
         name=described.name if described.is_report else work.name,
@@ -191,7 +191,7 @@ def _gpu_task(work: TraceEvent, op: TraceEvent | None, step: int | None, clock: 
     )
 
 
-def _host_tasks(thread: list[TraceEvent], clock: _Clock) -> Iterator[Task]:
+def _host_tasks(thread: list[TraceEvent], clock: _TraceTimes) -> Iterator[Task]:
     """A report or an operator is one row, with all that it calls. Any other range is split up.
 
     A range that is split gives the rows inside it, and a row for the rest of its time. So does an operator
@@ -232,7 +232,7 @@ def _self_times(ranges: list[TraceEvent]) -> Iterator[tuple[TraceEvent, int]]:
     return zip(ranges, self_ns, strict=True)
 
 
-def _host_task(event: TraceEvent, self_ns: int | None, clock: _Clock) -> Task:
+def _host_task(event: TraceEvent, self_ns: int | None, clock: _TraceTimes) -> Task:
     """`self_ns` is None for a range with no start: another row may have its time, so it counts as untimed."""
     return Task(
         name=event.name,

@@ -59,7 +59,7 @@ _RATIO = re.compile(r"([0-9]{0,3}[.,]?[0-9]+(?:[eE]-[0-9]{1,2})?)\s*(%?)")
 _QUOTES = '"\N{LEFT DOUBLE QUOTATION MARK}\N{RIGHT DOUBLE QUOTATION MARK}'
 
 
-class _Header(NamedTuple):
+class _ColumnHeadings(NamedTuple):
     line: int
     delimiter: str
     cells: list[str]
@@ -190,7 +190,7 @@ def _bytes_and_flops(codes: pd.DataFrame, kinds: np.ndarray, shapes: np.ndarray)
     return {name: values.take(group).reset_index(drop=True) for name, values in distinct.items()}
 
 
-def _rows(text: TextIO, header: _Header, pipes: list[str]) -> Iterator[tuple[int, tuple[str, ...]]]:
+def _rows(text: TextIO, header: _ColumnHeadings, pipes: list[str]) -> Iterator[tuple[int, tuple[str, ...]]]:
     """Each row's line number, and its cells for `_COLUMNS` and then `pipes`: blank for an absent column."""
     header_line, delimiter, titles, indices = header
     width = len(titles)
@@ -227,7 +227,7 @@ def _swallowed_rows(row: list[str], delimiter: str, width: int) -> bool:
     return len(row) != width or any(cell.count(delimiter) >= width - 1 for cell in broken)
 
 
-def _header(text: TextIO) -> _Header:
+def _header(text: TextIO) -> _ColumnHeadings:
     """Read up to the first line that names the columns, trying each delimiter."""
     fields = {_normalised(title): field for field, titles in _COLUMNS.items() for title in titles}
     fields |= {_normalised(name): name for name in PIPES}
@@ -246,7 +246,9 @@ def _header(text: TextIO) -> _Header:
                 for field in _COLUMNS:
                     if named.count(field) > 1:
                         raise ValueError(f"line {number} has two {_COLUMNS[field][0]} columns: delete one")
-                return _Header(number, delimiter, cells, {field: i for i, field in enumerate(named) if field})
+                return _ColumnHeadings(
+                    number, delimiter, cells, {field: i for i, field in enumerate(named) if field}
+                )
     raise ValueError(
         "no header names the columns Op Name and Task Duration(us), or Name and Duration(us): pass msprof's "
         "op_summary_*.csv, torch_npu's kernel_details.csv or a torch.profiler trace"

@@ -14,7 +14,7 @@ from kernelbook.spmv.product.sparse_operator import SparseOperator
 #: runs on for longer after the stop. A short one has more gaps between graphs.
 BATCH_ROWS, SHORTEST_BATCH, LONGEST_BATCH = 2**24, 2, 8
 #: Up to this many rows, an A that is no plan is followed by one graph in place of two launches from Python.
-HOST_BOUND_ROWS = 2**19
+HOST_BOUND_ROWS = 2**17
 
 #: Each operator's last graph, and what its launches depend on. The next solve can often launch it again,
 #: since CuPy's pools tend to hand out the same addresses. A graph keeps none of that memory allocated.

@@ -32,7 +32,6 @@ class Format:
     cleared_rows: int  # how many rows of y a launch must clear before the kernel adds to them
     first_column: int  # of the part, in the whole matrix
     layout: str
-    device_function: str
     team: TeamKind
     teams: int
     most_threads: int

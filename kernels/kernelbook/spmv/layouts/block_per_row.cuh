@@ -3,7 +3,7 @@
 
 // The layout block_per_row: CSR order, and a whole block for each piece of a row.
 template <class A, class Reduction>
-__device__ void block_pieces(const A& a, Input<A> x, int block, Reduction reduce) {
+__device__ void block_per_row(const A& a, Input<A> x, int block, Reduction reduce) {
   __shared__ typename A::Value warp_sums[32];
   const Team warp(32);
   const unsigned slot = a.piece_start[block] + threadIdx.x;

@@ -16,7 +16,6 @@ def block_per_row(matrix: Matrix, cuts: Cuts) -> BlockedLayout:
         matrix,
         blocking,
         name="block_per_row",
-        device_function="block_pieces",
         summed=pieces,
         team="block",
         teams=len(pieces),

@@ -27,7 +27,6 @@ def equal_nonzeros(matrix: Matrix, cuts: Cuts) -> BlockedLayout:
         matrix,
         blocking,
         name="equal_nonzeros",
-        device_function="tiles",
         summed=blocking.warp,
         team="warp",
         teams=warps,

@@ -39,8 +39,7 @@ class Layout:
     """Where one matrix's non-zeros go, and what the kernel that reads them needs.
 
     Attributes:
-        name: That of its header in `spmv/layouts/`.
-        device_function: The function in that header that the kernel calls, if its name is not `name`.
+        name: That of its header in `spmv/layouts/`, and of the function there that the kernel calls.
         team: The group of threads that takes one unit of work.
         teams: How many such groups the launch needs.
         slots: The number of non-zeros and pads.
@@ -59,7 +58,6 @@ class Layout:
     """
 
     name: str
-    device_function: str = ""
     team: TeamKind
     teams: int
     slots: int
@@ -105,14 +103,12 @@ class BlockedLayout(Layout):
         team: TeamKind,
         teams: int,
         fields: RawFields,
-        device_function: str = "",
         slots: int = 0,
         place: Callable[[], Array] | None = None,
     ) -> Self:
         """Adds what all such layouts have: a column in every slot, and the row of every sum."""
         return cls(
             name=name,
-            device_function=device_function,
             team=team,
             teams=teams,
             slots=slots if place else matrix.nonzeros,

@@ -3,7 +3,7 @@
 
 // The layout shared_warp_sums: CSR order, and a block's warps take the pieces of its rows in turn.
 template <class A, class Reduction>
-__device__ void grouped_warp_pieces(const A& a, Input<A> x, int block, Reduction reduce) {
+__device__ void shared_warp_sums(const A& a, Input<A> x, int block, Reduction reduce) {
   const Team warp(32);
   const int end = min(a.block_first_piece[block + 1], a.pieces);
   for (int piece = a.block_first_piece[block] + warp.in_block(); piece < end; piece += warp.per_block()) {

@@ -21,7 +21,6 @@ def shared_warp_sums(matrix: Matrix, cuts: Cuts) -> BlockedLayout:
         matrix,
         blocking,
         name="shared_warp_sums",
-        device_function="grouped_warp_pieces",
         summed=pieces,
         team="block",
         teams=len(blocks),

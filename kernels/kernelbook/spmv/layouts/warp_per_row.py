@@ -16,7 +16,6 @@ def warp_per_row(matrix: Matrix, cuts: Cuts) -> BlockedLayout:
         matrix,
         blocking,
         name="warp_per_row",
-        device_function="warp_pieces",
         summed=pieces,
         team="lanes",
         teams=len(pieces),

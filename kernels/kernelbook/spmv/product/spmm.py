@@ -39,7 +39,7 @@ def kernel(name: str, dtype: np.dtype, mixed: bool = False) -> Kernel:
     return instance(_MIXED_SOURCE if mixed else _SOURCE, name, dtype)
 
 
-class _Pass(NamedTuple):
+class _SparseOperand(NamedTuple):
     """The sparse operand of one launch of `multiply_columns`: its structs `Rows` and `Pieces`."""
 
     csr: tuple[View, ...]  # row starts, columns and values
@@ -67,11 +67,11 @@ class SpMM:
         piece = max(_SHORTEST_PIECE, math.isqrt(statistics.longest))
         pieces, self._partial_sums, summing_pieces = _cut_rows(matrix.starts, long_rows, piece)
         csr = _views(matrix.starts, matrix.columns, matrix.values)
-        self._passes = [_Pass(csr, matrix.shape[0], longest_row, pieces)]
+        self._passes = [_SparseOperand(csr, matrix.shape[0], longest_row, pieces)]
         if self._partial_sums:
             indices = xp.arange(self._partial_sums, dtype=np.int32)
             ones = _views(indices, indices, xp.ones(self._partial_sums, matrix.dtype))
-            self._passes.append(_Pass(ones, rows=0, longest_row=0, pieces=summing_pieces))
+            self._passes.append(_SparseOperand(ones, rows=0, longest_row=0, pieces=summing_pieces))
         self.views = [array for each in self._passes for array in (*each.csr, *each.pieces)]
         self.keep_alive = KeepAlive(self.views)
 

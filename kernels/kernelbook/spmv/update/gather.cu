@@ -25,27 +25,31 @@ template <class Index> __global__ void compare(long long count, int* differ, con
 }
 
 // The gather: to[i] = from[sources[i]], where a negative source gives 0. If `sources` is null, to[i] = from[i].
-// For double to float, where it could set the flag that its other threads read, narrow.cu is used instead.
 template <class From, class To>
-__global__ void take(long long count, int* fault, const From* from, const int* sources, To* to) {
+__global__ void take(long long count, const int* fault, const From* from, const int* sources, To* to) {
   const bool stopped = *fault;
   const auto load = [&](long long i) {
     const long long source = sources ? sources[i] : i;
     return source < 0 ? From(0) : from[source];
   };
-  each(count, load, [&](long long i, From value) {
-    if (stopped) return;
-    const To converted = to[i] = To(value);
-    if (sizeof(From) > sizeof(To) && ((converted == 0) != (value == 0) || is_finite(converted) != is_finite(value))) *fault = 1;
+  each(count, load, [&](long long i, From value) { if (!stopped) to[i] = To(value); });
+}
+
+// to[i] = from[sources[i]], or from[i] if `sources` is null. It sets the flag if a value overflows or becomes 0.
+// Unlike `take`, it never reads the flag, which would race with those writes. So `to` must be a temporary array.
+__global__ void narrow(long long count, int* fault, const double* from, const int* sources, float* to) {
+  each(count, [&](long long i) { return from[sources ? sources[i] : i]; }, [&](long long i, double value) {
+    const float converted = to[i] = float(value);
+    if ((converted == 0) != (value == 0) || is_finite(converted) != is_finite(value)) *fault = 1;
   });
 }
 
-// Sets the flag unless each values[i] has the same bits as values[twins[i]] and, if `finite` is set, is finite.
+// Sets the flag unless each values[i] has the same bits as values[partners[i]] and, if `finite` is set, is finite.
 template <class Value>
-__global__ void agree(long long count, int* differ, const Value* values, const int* twins, long long finite) {
+__global__ void agree(long long count, int* differ, const Value* values, const int* partners, long long finite) {
   const auto load = [&](long long i) {
     const Value value = values[i];
-    return (bits(value) != bits(values[twins[i]])) | (finite && !is_finite(value));
+    return (bits(value) != bits(values[partners[i]])) | (finite && !is_finite(value));
   };
   each(count, load, [&](long long, bool fault) { if (fault) *differ = 1; });
 }

@@ -15,7 +15,6 @@ from kernelbook.spmv import ragged
 from kernelbook.spmv.ragged import Array, ceil_div
 
 _THREADS, _ELEMENTS_A_THREAD = 256, 4
-_NARROWING_SOURCE = Path(__file__).with_name("narrow.cu")
 
 kernel = functools.partial(instance, Path(__file__).with_suffix(".cu"))
 
@@ -48,9 +47,7 @@ class GatherQueue:
     def convert(self, values: View, sources: View | None, temporary: View) -> None:
         """`gather` into another dtype. It fails if a value overflows or becomes 0 there."""
         if (values.dtype, temporary.dtype) == (float64, float32):
-            self._launch(
-                instance(_NARROWING_SOURCE, "narrow"), temporary.size, values, sources or 0, temporary
-            )
+            self._launch(kernel("narrow"), temporary.size, values, sources or 0, temporary)
         else:
             self.gather(values, sources, temporary)
 
