@@ -178,6 +178,12 @@ def test_options_from_a_makefile_reach_nvcc():
     assert "mul.ftz.f32" in ptx
 
 
+def test_the_users_options_replace_the_defaults():
+    source = "__global__ void k(long* x) { *x = __cplusplus; }"
+    ptx = kb.Kernel(source, "k", ["-std=c++14", "-arch=sm_80", "-lineinfo"]).ptx_with_lines()
+    assert all(text in ptx for text in ("201402", ".target sm_80", ".loc"))
+
+
 def test_a_second_compile_of_a_whole_program_runs_neither_compiler(monkeypatch):
     file = saved(KERNELS + HOST_CODE)
     first = kb.Kernel(file, "hidden").compile()

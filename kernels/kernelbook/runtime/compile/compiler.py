@@ -26,6 +26,11 @@ _HEADER_PATH_VARIABLES = (
     "NVCC_APPEND_FLAGS",
     "NVCC_CCBIN",
 )
+_OTHER_SPELLINGS = {
+    "--gpu-architecture": ("-arch", "-gencode", "--generate-code"),
+    "--std": ("-std",),
+    "--generate-line-info": ("-lineinfo",),
+}
 _FAILURE = b"!"  # begins a cache entry that holds an error's text
 
 
@@ -47,6 +52,7 @@ def compile_kernel(
 ) -> Binary:
     """Compile the kernel `name`, which may be a template instance such as `scale<float>`, for sm_`arch`."""
     flags = [f"--gpu-architecture=sm_{arch}", "--std=c++17", *["--generate-line-info"] * line_info]
+    flags = [flag for flag in flags if not _is_overridden(flag, snapshot.options)]
     flags += [f"-I{folder}" for folder in toolchain.include_folders]
     try:
         return _compile(snapshot, name, flags, toolchain)
@@ -55,6 +61,12 @@ def compile_kernel(
             raise
         full_name = _full_name(snapshot, name, error)
     return compile_kernel(snapshot, full_name, arch, toolchain, line_info)
+
+
+def _is_overridden(flag: str, options: tuple[str, ...]) -> bool:
+    """Whether the user's options decide the same thing. nvcc and NVRTC 12 refuse to be told twice."""
+    name = flag.partition("=")[0]
+    return any(option.strip().startswith((name, *_OTHER_SPELLINGS[name])) for option in options)
 
 
 def _compile(snapshot: Snapshot, name: str, flags: list[str], toolchain: Toolchain) -> Binary:

@@ -45,7 +45,7 @@ def compile_kernel(snapshot: Snapshot, name: str, flags: Sequence[str]) -> tuple
         )
         (copy.scratch / "program.cu").write_text(copy.includes + binary.SIGNATURE_HEADER + addresses, "utf-8")
         given = [word for option in copy.options for word in _words(option) if word not in _PHASES]
-        options = [*given, *(flag for flag in flags if not _is_overridden(flag, given))]
+        options = [*given, *flags]
 
         def run(*arguments: str) -> None:
             command = [str(toolkit.nvcc_path()), *options, *arguments]
@@ -83,15 +83,6 @@ def _as_nvrtc_words_it(log: str) -> str:
 def _words(option: str) -> list[str]:
     """NVRTC takes `-std c++20` as one option, and nvcc as two."""
     return option.split(maxsplit=1) if re.match(r"\s*-[\w-]+\s", option) and option[:2] != "-D" else [option]
-
-
-def _is_overridden(flag: str, given: list[str]) -> bool:
-    """nvcc warns of a second dialect, and refuses a second architecture."""
-    spellings = {
-        "--std": ("--std", "-std"),
-        "--gpu-architecture": ("--gpu-architecture", "-arch", "-gencode"),
-    }
-    return any(option.startswith(spellings.get(flag.partition("=")[0], ())) for option in given)
 
 
 def _headers_outside(root: Path, make_rule: str) -> list[str]:

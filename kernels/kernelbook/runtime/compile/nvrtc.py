@@ -8,11 +8,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelbook.runtime.compile import binary
+from kernelbook.runtime.compile import binary, toolkit
 from kernelbook.runtime.compile.binary import Binary, CompileError
 from kernelbook.runtime.compile.headers import Snapshot
-from kernelbook.runtime.compile.toolkit import include_folders, nvrtc_bindings
-from kernelbook.runtime.compile.toolkit import nvrtc_version as version
 
 #: NVRTC has no C library. These stand in for the headers that device code uses, by their names in C.
 C_HEADERS = {
@@ -22,7 +20,7 @@ C_HEADERS |= dict.fromkeys(("assert.h", "stdio.h"), "")  # assert and printf are
 
 
 def compile_kernel(snapshot: Snapshot, name: str, flags: Sequence[str], c_headers: bool) -> Binary:
-    """Compile the kernel `name`. `flags` come before the snapshot's options, which so override them.
+    """Compile the kernel `name`. The folders of `-I` in `flags` are searched after the user's.
 
     With `c_headers`, the source may include the stand-ins, or use `INFINITY` and the like with no include, as
     under nvcc. They are only added then, since a source is free to define such a name itself.
@@ -54,15 +52,16 @@ def _compile(
                     (stand_ins / spelling).write_text(f'#line 1 "{spelling}"\n{text}')
         includes = "".join(f'#include "{stand_ins / header}"\n' for header in implied) + copy.includes
         folders = [flag for flag in flags if flag.startswith("-I")]
-        folders += [f"-I{folder}" for folder in (*include_folders(), stand_ins)]
+        folders += [f"-I{folder}" for folder in (*toolkit.include_folders(), stand_ins)]
         options = [*(flag for flag in flags if flag not in folders), *copy.options, *folders]
-        if version() >= (12, 9):  # its own cache can answer with code compiled without --ftz
+        # Its own cache can answer with code that was compiled without --ftz.
+        if toolkit.nvrtc_version() >= (12, 9):
             options.append("--no-cache")
         return _run(includes + binary.SIGNATURE_HEADER, name, options, copy.root)
 
 
 def _run(source: str, name: str, options: list[str], root: Path) -> Binary:
-    nvrtc = nvrtc_bindings()
+    nvrtc = toolkit.nvrtc_bindings()
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"__kernelbook.cu", 0, [], [])
     addresses = binary.kernel_address(name).encode(), binary.signature_address(name).encode()
 
