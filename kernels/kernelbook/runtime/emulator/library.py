@@ -24,7 +24,7 @@ _UNITS = {
     ("fast_arithmetic", "arithmetic"): ("-O2", "-ftree-vectorize"),
     ("barriers", "matrices", "system_calls", "program"): ("-O1",),
 }
-_building = threading.Lock()
+_building = threading.RLock()  # a debugger can skip a release, which must not hang the thread
 
 
 class Request(ctypes.Structure):

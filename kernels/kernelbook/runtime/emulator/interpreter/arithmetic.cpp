@@ -364,13 +364,6 @@ u64 convert_and_pack(const Instruction& in, u64 a, u64 b, u64 c, u64) {
 
 // ---- Handlers
 
-void each_lane(Warp& warp, const Instruction& in, Mask mask) {
-  const Row &a = warp.source(in, 0), &b = warp.source(in, 1), &c = warp.source(in, 2), &d = warp.source(in, 3);
-  Row& into = warp.registers[in.results[0]];
-  FOR_LANES(lane, mask) into[lane] = in.formula(in, a[lane], b[lane], c[lane], d[lane]);
-  warp.launch->steps += __builtin_popcount(mask) / 2;
-}
-
 // A card gives some number for a division by zero, which does harm only if it is used: so it counts as never set.
 void divide_integers(Warp& warp, const Instruction& in, Mask mask) {
   Mask by_zero = 0;
@@ -424,6 +417,13 @@ void with_carry(Warp& warp, const Instruction& in, Mask mask) {
   }
 }
 }  // namespace
+
+void each_lane(Warp& warp, const Instruction& in, Mask mask) {
+  const Row &a = warp.source(in, 0), &b = warp.source(in, 1), &c = warp.source(in, 2), &d = warp.source(in, 3);
+  Row& into = warp.registers[in.results[0]];
+  FOR_LANES(lane, mask) into[lane] = in.formula(in, a[lane], b[lane], c[lane], d[lane]);
+  warp.launch->steps += __builtin_popcount(mask) / 2;
+}
 
 Formula combiner(const char* name, Type type) {
   if (const Formula formula = find(ATOMICS, name)) return formula;

@@ -1,5 +1,5 @@
 // The instructions that make up most of any kernel, each as a loop that the compiler turns into vector code.
-// `arithmetic.cpp` has every instruction, these too, one lane at a time.
+// `arithmetic.cpp` has the rest, one lane at a time.
 #include "machine.h"
 
 namespace {
@@ -26,12 +26,27 @@ inline u32 narrow_to_bfloat(u32 bits) { return (bits & 0x7fffffff) > 0x7f800000 
 inline u32 least(u32 a, u32 b) { return f32_bits(as_f32(as_f32(a) == as_f32(b) ? a | b : as_f32(a) < as_f32(b) || as_f32(b) != as_f32(b) ? a : b)); }
 inline u32 greatest(u32 a, u32 b) { return f32_bits(as_f32(as_f32(a) == as_f32(b) ? a & b : as_f32(a) > as_f32(b) || as_f32(b) != as_f32(b) ? a : b)); }
 
+// fp64 keeps the payloads of NaNs, by rules that are not the host's. A warp that makes one is left to `each_lane`.
+template <class Compute> void map_doubles(Warp& warp, const Instruction& in, Mask mask, Compute compute) {
+  const Row &a = warp.source(in, 0), &b = warp.source(in, 1), &c = warp.source(in, 2);
+  Row result;
+  u64 nans = 0;
+  for (u64 lane = 0; lane < LANES; ++lane) {
+    const double value = compute(as_f64(a.lane[lane]), as_f64(b.lane[lane]), as_f64(c.lane[lane]));
+    result.lane[lane] = f64_bits(value), nans |= u64(value != value) << lane;
+  }
+  if (nans & mask) each_lane(warp, in, mask);
+  else blend(warp.registers[in.results[0]], result, mask);
+}
+
 struct Entry {
   const char* opcodes;
   Handler run;
 };
 #define ROW(opcodes, result) \
   {opcodes, HANDLER { map_lanes(warp, in, mask, [](u64 a, [[maybe_unused]] u64 b, [[maybe_unused]] u64 c) -> u64 { return result; }); }}
+#define DOUBLES(opcodes, result) \
+  {opcodes, HANDLER { map_doubles(warp, in, mask, [](double a, [[maybe_unused]] double b, [[maybe_unused]] double c) { return result; }); }}
 #define INTEGERS(name) name ".s16 " name ".u16 " name ".s32 " name ".u32 " name ".s64 " name ".u64"
 #define BITS(name) name ".pred " name ".b16 " name ".b32 " name ".b64"
 #define ORDERINGS(suffix, as)                                                               \
@@ -70,7 +85,10 @@ const Entry TABLE[] = {
     ORDERINGS("s32", s32),
     ORDERINGS("u32", u32),
     ORDERINGS("s64", s64),
+    ORDERINGS("u64", u64),
     ORDERINGS("f32", as_f32),
+    ROW("setp.ltu.f32", !(as_f32(a) >= as_f32(b))),
+    ROW("setp.geu.f32", !(as_f32(a) < as_f32(b))),
     ROW("add.f32 add.rn.f32", f32_bits(as_f32(a) + as_f32(b))),
     ROW("sub.f32 sub.rn.f32", f32_bits(as_f32(a) - as_f32(b))),
     ROW("mul.f32 mul.rn.f32", f32_bits(as_f32(a) * as_f32(b))),
@@ -79,10 +97,19 @@ const Entry TABLE[] = {
     ROW("fma.rn.negate_addend.f32", f32_bits(fmaf(as_f32(a), as_f32(b), -as_f32(c)))),
     ROW("fma.rn.negate_product.f32", f32_bits(fmaf(-as_f32(a), as_f32(b), as_f32(c)))),
     ROW("add.ftz.f32 add.rn.ftz.f32", flushed(f32_bits(flushed_f32(a) + flushed_f32(b)))),
+    ROW("copysign.f32", (a & 0x80000000) | (b & 0x7fffffff)),
     ROW("neg.f32", f32_bits(-as_f32(a))),
     ROW("abs.f32", f32_bits(fabsf(as_f32(a)))),
     ROW("min.f32", least(a, b)),
     ROW("max.f32", greatest(a, b)),
+    DOUBLES("add.f64 add.rn.f64", a + b),
+    DOUBLES("sub.f64 sub.rn.f64", a - b),
+    DOUBLES("mul.f64 mul.rn.f64", a * b),
+    DOUBLES("div.rn.f64", a / b),
+    DOUBLES("fma.rn.f64", fma(a, b, c)),
+    DOUBLES("neg.f64", -a),
+    DOUBLES("abs.f64", fabs(a)),
+    DOUBLES("cvt.f64.f32", double(as_f32(f64_bits(a)))),
     ROW("cvt.rn.f32.s32", f32_bits(s32(a))),
     ROW("cvt.f32.f16", widen_half(a)),
     ROW("cvt.f32.bf16", u32(a) << 16),

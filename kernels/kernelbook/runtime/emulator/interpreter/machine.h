@@ -255,11 +255,17 @@ void leave(Warp&, const Instruction&, Mask);
 
 [[gnu::format(printf, 1, 2)]] std::string format(const char* pattern, ...);
 
+void each_lane(Warp&, const Instruction&, Mask);  // by the instruction's formula
 void blend(Row& into, const Row& from, Mask);
 
 // Sets the first result to `compute(a, b, c)` of the sources. All lanes are computed, which the compiler vectorises.
 template <class Compute> inline void map_lanes(Warp& warp, const Instruction& in, Mask mask, Compute compute) {
   const Row &a = warp.source(in, 0), &b = warp.source(in, 1), &c = warp.source(in, 2);
+  if (!(mask & (mask - 1))) {
+    const int lane = __builtin_ctz(mask);
+    warp.registers[in.results[0]][lane] = compute(a[lane], b[lane], c[lane]);
+    return;
+  }
   Row spare, &result = warp.registers[in.results[0]], &into = mask == ALL_LANES ? result : spare;
 #pragma GCC ivdep
   for (int lane = 0; lane < LANES; ++lane) into[lane] = compute(a[lane], b[lane], c[lane]);

@@ -106,9 +106,9 @@ void copy_bytes(void* to, const void* from, u32 size) {
 }
 
 bool all_set(const u8* states, u32 size) {
-  u64 words[4] = {};
-  copy_bytes(words, states, size);
-  return !(words[0] | words[1] | words[2] | words[3]);
+  u64 any = 0;
+  for (u32 done = 0; done < size; done += 8) any |= read_word(states + done, std::min(size, 8u));
+  return !any;
 }
 
 bool none_set(const u8* states, u32 size) { return !memchr(states, SET, size); }
@@ -146,9 +146,8 @@ u32 write_bytes(Warp& warp, const Instruction& in, int lane, const Place& place,
   if (place.states && place.region && !all_set(place.states, size)) forbid_in_flight(warp, in, lane, place, address, size, true);
   const u32 written_at = place.region ? observe(warp, lane, in.site, place, address, size, access, (const u8*)from) : 0;
   if (window_of(address) == ARRAYS) keep_for_undo(*place.region, address, size);
-  u64 before[4] = {}, now[4] = {};
-  copy_bytes(before, place.data, size), copy_bytes(now, from, size);
-  warp.launch->changes += bool((before[0] ^ now[0]) | (before[1] ^ now[1]) | (before[2] ^ now[2]) | (before[3] ^ now[3]));
+  for (u32 done = 0, part = std::min(size, 8u); done < size; done += 8)
+    warp.launch->changes += read_word(place.data + done, part) != read_word((const u8*)from + done, part);
   copy_bytes(place.data, from, size);
   static constexpr u8 ALL_SET[32] = {};
   if (place.states) copy_bytes(place.states, ALL_SET, size);
@@ -158,8 +157,48 @@ u32 write_bytes(Warp& warp, const Instruction& in, int lane, const Place& place,
 
 u32 origin_of(const Instruction& in, const Place& place) { return in.site * ORIGINS + (place.region ? FROM_SHARED : FROM_LOCAL); }
 
+// The usual load: plain, aligned, and with all its lanes in one array or variable, whose bytes are set.
+// Returns false, having done nothing, for any other.
+bool load_from_one_region(Warp& warp, const Instruction& in, Mask mask) {
+  Launch& launch = *warp.launch;
+  if (in.has(STRONG | MOD(volatile) | MOD(guess) | MOD(local)) || launch.request.tracing) return false;
+  const u32 width = in.type.bytes(), size = width * in.result_count;
+  const u64 start = in.has(MOD(shared)) ? window_start(SHARED) : 0, kept = start ? 0xffffffff : ~0ull, offset = warp.source(in, 1)[0];
+  const Row& bases = warp.source(in, 0);
+  Row addresses;
+  u64 low = ~0ull, high = 0, bits = 0;
+  FOR_LANES(lane, mask) {
+    const u64 address = addresses[lane] = start + ((bases[lane] + offset) & kept);
+    low = std::min(low, address), high = std::max(high, address), bits |= address;
+  }
+  if (bits & (size - 1)) return false;
+  Region* region;
+  if (window_of(low) == SHARED) {
+    const u64 slot = slot_of(low, SLOT_BITS).first;
+    if (slot >= launch.shared.size()) return false;
+    region = launch.shared[slot].get();
+    if (low < region->address || high - region->address + size > region->size) return false;
+    FOR_LANES(lane, mask) if (!all_set(&region->states[addresses[lane] - region->address], size)) return false;
+  } else {
+    const Array* recent = launch.recent_arrays[&in - launch.program.code.data()];
+    if (!recent || !recent->holds(low, size) || !recent->holds(high, size)) return false;
+    region = recent->region;
+  }
+  observe_reads(warp, mask, in.site, *region, addresses, size);
+  const u64 sign = in.type.is_signed() ? in.type.sign() : 0;
+  for (int i = 0; i < in.result_count; ++i) {
+    const u64 to_bytes = u64(region->data) - region->address + i * width;
+    Row& result = warp.registers[in.results[i]];
+    FOR_LANES(lane, mask) result[lane] = (read_word((const u8*)(addresses[lane] + to_bytes), width) ^ sign) - sign;
+    warp.mark(in.results[i], mask, 0);
+  }
+  launch.steps += __builtin_popcount(mask);
+  return true;
+}
+
 void run_load(Warp& warp, const Instruction& in, Mask mask) {
   warp.require_set(in, in.sources[0], mask, "an address");
+  if (load_from_one_region(warp, in, mask)) return;
   const u32 width = in.type.bytes(), count = in.result_count, size = width * count;
   Type whole = in.type;
   whole.bits = 8 * width;
@@ -179,8 +218,7 @@ void run_load(Warp& warp, const Instruction& in, Mask mask) {
     if (place.region && !is_strong && in.has(MOD(guess))) observe(warp, lane, in.site, place, address, size, GUESS, nullptr);
     else if (place.region) written_at = std::max(written_at, observe(warp, lane, in.site, place, address, size, is_strong ? STRONG_READ : READ, nullptr));
     for (u32 i = 0; i < count; ++i) {
-      u64 value = 0;
-      copy_bytes(&value, place.data + i * width, width);
+      const u64 value = read_word(place.data + i * width, width);
       warp.registers[in.results[i]][lane] = whole.is_signed() ? extend(whole, value) : value;
     }
   }
@@ -192,8 +230,7 @@ void run_load(Warp& warp, const Instruction& in, Mask mask) {
 void load_argument(Warp& warp, const Instruction& in, Mask mask) {
   const u8* bytes = warp.launch->globals[0]->data + warp.source(in, 0)[0];
   for (int i = 0; i < in.result_count; ++i) {
-    u64 value = 0;
-    copy_bytes(&value, bytes + i * in.type.bytes(), in.type.bytes());
+    const u64 value = read_word(bytes + i * in.type.bytes(), in.type.bytes());
     Row row;
     std::fill_n(row.lane, LANES, in.type.is_signed() ? extend(in.type, value) : value);
     blend(warp.registers[in.results[i]], row, mask);
@@ -256,8 +293,8 @@ void run_atomic(Warp& warp, const Instruction& in, Mask mask) {
     for (u32 i = 0; i < count; ++i) {
       const u64 address = start + i * width, operand = warp.source(in, 2 + i)[lane];
       const Place place = {whole.data + i * width, whole.states ? whole.states + i * width : nullptr, whole.region};
-      u64 old = 0, value;
-      copy_bytes(&old, place.data, width);
+      const u64 old = read_word(place.data, width);
+      u64 value;
       if (compares) value = old == (operand & in.type.mask()) ? warp.source(in, 3)[lane] : old;
       else value = in.formula(place.states ? in : flushing, old, operand, 0, 0);
       if ((value ^ old) << (64 - 8 * width) || !place.region || (place.states && *place.states == UNSET)) {
@@ -369,7 +406,7 @@ void record_arrival(Warp& warp, int lane, const AsyncCopy& copy) {
   if (!page.planes[CHANGE]) return;
   for (u64 at = copy.address; at < copy.address + copy.size; at += 1 << page.cell_bits) {
     const size_t cell = at % PAGE_BYTES >> page.cell_bits;
-    const Record arrival = {warp.launch->now, u32(warp.first + lane), WRITE, copy.site, 0};
+    const Record arrival = make_record(warp, lane, WRITE, copy.site);
     const bool repeated = page.planes[REPEAT] && page.planes[REPEAT][cell].time;
     page.planes[repeated ? REPEAT : CHANGE][cell] = arrival;
   }

@@ -37,6 +37,11 @@ template <class To, class From> inline To bit_cast(From from) {
   return to;
 }
 
+// A little-endian word of 1, 2, 4 or 8 bytes.
+inline u64 read_word(const u8* bytes, u32 size) {
+  return size == 4 ? *(const u32*)bytes : size == 8 ? *(const u64*)bytes : size == 2 ? *(const u16*)bytes : *bytes;
+}
+
 inline float as_f32(u64 bits) { return bit_cast<float>(u32(bits)); }
 inline double as_f64(u64 bits) { return bit_cast<double>(bits); }
 inline u64 f32_bits(float value) { return value != value ? 0x7fffffff : bit_cast<u32>(value); }

@@ -77,9 +77,9 @@ void refuse(Warp& warp, const Instruction& in, Mask mask) { throw Stop{"unsuppor
 void decode(Instruction& in, const std::string& opcode, const std::string& description) {
   read_opcode(in, opcode);
   in.spread = spread_of(in);
-  if (decode_fast(in, opcode) || decode_memory(in) || decode_control(in) || decode_arithmetic(in) || decode_collective(in) ||
-      decode_barrier(in) || decode_matrix(in) || decode_system_call(in))
-    return;
+  const bool known = decode_memory(in) || decode_control(in) || decode_arithmetic(in) || decode_collective(in) ||
+                     decode_barrier(in) || decode_matrix(in) || decode_system_call(in);
+  if (decode_fast(in, opcode) || known) return;
   in.run = refuse, in.name = description, in.spread = Spread::OWN;
 }
 

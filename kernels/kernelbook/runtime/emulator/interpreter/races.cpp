@@ -28,6 +28,8 @@ void join(Clock& into, const Clock& other) {
   for (size_t i = 0; i < other.size(); ++i) into[i] = std::max(into[i], other[i]);
 }
 
+[[gnu::noinline]] void add_plane(Page& page, Plane plane) { page.planes[plane].reset(new Record[PAGE_BYTES >> page.cell_bits]()); }
+
 // One lane's access to one cell.
 struct Visit {
   Warp& warp;
@@ -35,14 +37,14 @@ struct Visit {
   const Region& region;
   Page& page;
   const bool shared;
-  Record record;
+  const Record record;
   u64 address = 0;
   size_t cell = 0;
 
   Record get(Plane plane) const { return page.planes[plane] ? page.planes[plane][cell] : Record{}; }
 
   void set(Plane plane, Record value) {
-    if (!page.planes[plane]) page.planes[plane].reset(new Record[PAGE_BYTES >> page.cell_bits]());
+    if (!page.planes[plane]) add_plane(page, plane);
     page.planes[plane][cell] = value;
   }
 
@@ -50,7 +52,7 @@ struct Visit {
     if (page.planes[plane]) page.planes[plane][cell] = {};
   }
 
-  bool was_handed_over(Record earlier) const {
+  [[gnu::noinline]] bool was_handed_over(Record earlier) const {
     const Launch& launch = *warp.launch;
     const u32 acquired = std::max(launch.acquired, warp.clocks[lane] ? warp.clocks[lane]->back() : 0);
     if (acquired < earlier.time) return false;
@@ -167,15 +169,9 @@ void split_cells(Page& page, int cell_bits) {
 }
 
 bool differ(const u8* a, const u8* b, u32 size) {
-  return size == 4 ? memcmp(a, b, 4) : size == 2 ? memcmp(a, b, 2) : memcmp(a, b, size);
+  return size <= 8 ? read_word(a, size) != read_word(b, size) : memcmp(a, b, 16);
 }
 }  // namespace
-
-Page& page_at(Region& region, u64 address) {
-  auto& page = region.pages[address / PAGE_BYTES - region.address / PAGE_BYTES];
-  if (!page) page.reset(new Page);
-  return *page;
-}
 
 u32 observe(Warp& warp, int lane, u32 site, const Place& place, u64 address, u32 size, Access access, const u8* incoming) {
   Region& region = *place.region;
@@ -188,7 +184,7 @@ u32 observe(Warp& warp, int lane, u32 site, const Place& place, u64 address, u32
   }
   Page& page = page_at(region, address);
   if (size < 1u << page.cell_bits) split_cells(page, __builtin_ctz(size));
-  Visit visit{warp, lane, region, page, bool(place.states), {warp.launch->now, u32(warp.first + lane), access, site, 0}};
+  Visit visit{warp, lane, region, page, bool(place.states), make_record(warp, lane, access, site)};
   u32 written_at = 0;
   for (u32 done = 0, width = 1 << page.cell_bits; done < size; done += width) {
     visit.address = address + done;
@@ -203,6 +199,36 @@ u32 observe(Warp& warp, int lane, u32 site, const Place& place, u64 address, u32
     else visit.repeat();
   }
   return written_at;
+}
+
+// What `observe` does for each lane, with the usual case decided at once: that earlier accesses are the thread's
+// own, or from before the last barrier, or certainly unordered reads.
+void observe_reads(Warp& warp, Mask lanes, u32 site, Region& region, const Row& addresses, u32 size) {
+  region.was_read = true;
+  if (!region.tracks_reads && !region.was_written) return;
+  const Launch& launch = *warp.launch;
+  const bool shared = !region.states.empty();
+  const u32 began = shared ? 0 : launch.block_began, barrier = launch.last_barrier;
+  const bool only_barriers = warp.met[0] < barrier && !warp.met_in_part && !warp.has_clocks && launch.publications.empty();
+  FOR_LANES(lane, lanes) {
+    const Record own = make_record(warp, lane, READ, site);
+    auto is_over = [=](Record e) { return !e.time || (e.time >= began && (e.time < barrier || e.thread == own.thread)); };
+    const u64 address = addresses[lane];
+    Page& page = page_at(region, address);
+    Record *changes = page.planes[CHANGE].get(), *older = page.planes[OLDER_READ].get(), *latest = page.planes[LATEST_READ].get();
+    size_t cell = address % PAGE_BYTES >> page.cell_bits;
+    const size_t end = cell + (size >> page.cell_bits);
+    const bool simple = latest && !page.planes[LATEST_ATOMIC] && cell < end;
+    for (; simple && cell < end && (!changes || is_over(changes[cell])); ++cell) {
+      if (!is_over(latest[cell])) {
+        if (!only_barriers || !older) break;
+        if (is_over(older[cell])) older[cell] = latest[cell];
+      }
+      latest[cell] = own;
+    }
+    const size_t offset = address - region.address;
+    if (!simple || cell < end) observe(warp, lane, site, {region.data + offset, shared ? &region.states[offset] : nullptr, &region}, address, size, READ, nullptr);
+  }
 }
 
 void order_lanes(Warp& warp, Mask lanes, bool orders_writes) {

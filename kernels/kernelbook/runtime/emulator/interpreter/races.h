@@ -12,7 +12,18 @@
 // Checks an access against the earlier ones, and records it. A write comes with the bytes that it is about to store.
 // Returns the time of the latest atomic or volatile write to these bytes, for `acquire`.
 u32 observe(Warp&, int lane, u32 site, const Place&, u64 address, u32 size, Access, const u8* incoming);
-Page& page_at(Region&, u64 address);
+void observe_reads(Warp&, Mask, u32 site, Region&, const Row& addresses, u32 size);  // plain ones
+
+inline Page& page_at(Region& region, u64 address) {
+  auto& page = region.pages[address / PAGE_BYTES - region.address / PAGE_BYTES];
+  if (!page) page.reset(new Page);
+  return *page;
+}
+
+// As one word. Setting the bit fields one by one, and then reading them together, would stall the CPU.
+inline Record make_record(const Warp& warp, int lane, Access access, u32 site) {
+  return bit_cast<Record>(warp.launch->now | u64((warp.first + lane) | access << 10 | site << 14) << 32);
+}
 
 // Lanes have met. A shuffle or a vote waits for their reads, but only __syncwarp makes their writes visible.
 void order_lanes(Warp&, Mask, bool orders_writes);
