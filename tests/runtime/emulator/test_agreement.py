@@ -1,5 +1,8 @@
 """The emulator against a card, bit for bit, on seeded inputs."""
 
+import functools
+import hashlib
+
 import numpy as np
 import pytest
 
@@ -29,6 +32,57 @@ EXPRESSIONS = [
     "__vsadu4(__float_as_uint(a), __float_as_uint(b)) + __vcmpgts2(__float_as_uint(c), __float_as_uint(d))",
     "__fns(__float_as_uint(a), threadIdx.x % 32, int(3 * b))",
 ]
+
+
+# Digests of the seeded operands, and of what an H200 made of them, for comparing with no GPU.
+OPERANDS = "6a925ff06500053c"
+FROM_AN_H200 = {
+    "integer": "79e5c31067ba1bad",
+    "bits": "41fb6f2e127ed84b",
+    "float": "3d30ccd3b991df11",
+    "half": "7da90749d6301ac9",
+    "conversion": "db35e63ae5bbc9f7",
+    "mma": "5fc457211be4c874",
+    "wmma": "6d07e6d00463d2e0",
+}
+
+
+def digest(rows):
+    return hashlib.sha256(np.stack(list(rows)).tobytes()).hexdigest()[:16]
+
+
+@pytest.mark.parametrize("family", FROM_AN_H200)
+def test_the_bits_are_those_that_a_card_gave(place, family):
+    if digest(instructions.operands()) != OPERANDS:
+        pytest.skip("this NumPy makes other operands from the seed")
+    if place is to_device and gpu.card().arch != 90:
+        pytest.skip("needs sm_90")
+    run = (
+        functools.partial(instructions.results, family) if family in EXACT else getattr(tensor_cores, family)
+    )
+    assert digest(run(place).values()) == FROM_AN_H200[family]
+
+
+@pytest.mark.parametrize(
+    ("opcode", "function"),
+    [
+        ("ex2", np.exp2),
+        ("lg2", np.log2),
+        ("sin", np.sin),
+        ("cos", np.cos),
+        ("tanh", np.tanh),
+        ("rcp", np.reciprocal),
+        ("sqrt", np.sqrt),
+        ("rsqrt", lambda x: x**-0.5),
+    ],
+)
+def test_an_approximate_instruction_is_close(place, opcode, function):
+    x = instructions.operands()[1, 0].astype(np.uint32).view(np.float32)
+    y = instructions.results("approximate", place)[f"{opcode}.approx.f32"].astype(np.uint32).view(np.float32)
+    with np.errstate(all="ignore"):
+        moderate = (abs(x) < 3) & (abs(x) > 1e-30)
+        wanted = function(x[moderate].astype(float))
+    np.testing.assert_allclose(y[moderate], wanted, rtol=2**-11 if opcode == "tanh" else 1e-6, atol=1e-6)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Faults beyond those of shared memory, each beside sound kernels that look like it."""
 
+import contextlib
 import re
 from pathlib import Path
 
@@ -90,6 +91,26 @@ def test_volatile_does_not_excuse_a_race(statement):
     kernel = kb.Kernel(f"__global__ void k(int* y) {{ const int t = threadIdx.x; {statement}; }}", "k")
     with pytest.raises(kb.KernelFault, match="race"):
         kernel(2, 32, (np.zeros(32, np.int32),))
+
+
+@pytest.mark.parametrize("reader", [0, 40])
+def test_a_load_that_the_compiler_takes_out_of_its_branch_counts_only_where_it_is_kept(reader):
+    source = """
+        __global__ void k(int* y, int reader, int n) {
+          __shared__ int carry;
+          const int t = threadIdx.x;
+          if (t == 0) carry = n;
+          for (int i = 0; i < n; ++i) {
+            const int value = t == reader ? carry : 7;
+            y[t] += value;
+            if (t == 0) carry = y[0];
+          }
+        }
+    """
+    kernel, y = kb.Kernel(source, "k"), np.zeros(64, np.int32)
+    with pytest.raises(kb.KernelFault, match="race") if reader else contextlib.nullcontext():
+        kernel(1, 64, (y, reader, 3))
+        assert y.tolist() == [12] + [21] * 63
 
 
 def test_recursion_has_an_end(kernel):

@@ -7,7 +7,7 @@ from kernelbook.runtime.emulator.parsing import SINK, Instruction, Label, Operan
 
 
 class Dataflow:
-    """It ignores the order of instructions, which costs little: the compiler writes most registers once."""
+    """It mostly ignores the order of instructions: the compiler writes most registers only once."""
 
     def __init__(self, code: list[Instruction]) -> None:
         self.code = code
@@ -38,7 +38,22 @@ class Dataflow:
                 yield self.code[target.position : index + 1]
 
     def users(self, instruction: Instruction) -> list[Instruction]:
-        return [reader for result in instruction.results for reader in self.readers[result]]
+        """The readers of its results, less those whose own block has written the register since."""
+        return [
+            reader
+            for result in instruction.results
+            for reader in self.readers[result]
+            if instruction.guard or self._writer_within_block(result, reader) in (None, instruction)
+        ]
+
+    def _writer_within_block(self, register: str, reader: Instruction) -> Instruction | None:
+        start, end = self.block[reader], self.position[reader]
+        earlier = (each for each in reversed(self.writers[register]) if start <= self.position[each] < end)
+        return (
+            next((each for each in earlier if not each.guard), None)
+            if len(self.writers[register]) > 1
+            else None
+        )
 
     def producers(self, instruction: Instruction) -> list[Instruction]:
         return [writer for source in instruction.sources for writer in self.writers[source]]

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from kernelbook.runtime.emulator import analysis, contraction, lowering, parsing
+from kernelbook.runtime.emulator import analysis, contraction, lowering, parsing, speculation
 from kernelbook.runtime.emulator.block_order import sort_blocks
 from kernelbook.runtime.emulator.dataflow import Dataflow
 from kernelbook.runtime.emulator.parsing import Function, FunctionName, Instruction, Label, Operand, Variable
@@ -158,6 +158,7 @@ class _Assembler:
         in_kernel = function is self.kernel
         if in_kernel:
             analysis.trace_pointers(flow, self.arguments)
+        checks = speculation.checks_of_speculated_loads(flow)
         if self.contracts:
             contraction.contract(flow)
         own = [] if in_kernel else function.parameters
@@ -172,7 +173,10 @@ class _Assembler:
         starts, blocks = [], []
         for each in flow.code:
             starts.append(len(self.code) + len(code))
-            for lowered in lowering.lower(each, self.arguments, predicates, in_kernel):
+            steps = (*checks.get(each, ()), each)
+            for lowered in (
+                part for step in steps for part in lowering.lower(step, self.arguments, predicates, in_kernel)
+            ):
                 code += self._with_addresses(
                     lowered, parameters | arrays if function.variables else parameters
                 )

@@ -26,6 +26,7 @@ _FEATURES = {
     r"^(?:tex|tld4|txq|suld|sust|sured|suq)\b": "textures and surfaces",
 }
 _BULK_COPY = "cp.async.bulk.shared::cluster.global.mbarrier"
+_LIBCUDACXX = re.compile(r"cuda/.*(?:memcpy_async|barrier)")  # before CUDA 12.9 it is in the barrier's header
 _CARRY = "the carry flag"
 
 
@@ -58,7 +59,7 @@ def accept_memcpy_async(code: list[Instruction], files: Mapping[int, str]) -> No
     """
     for each in code:
         counts, copies = each.opcode.startswith("mbarrier.expect_tx"), each.opcode.startswith(_BULK_COPY)
-        if (counts or copies) and any("memcpy_async" in files.get(file, "") for file, _ in each.lines):
+        if (counts or copies) and any(_LIBCUDACXX.search(files.get(file, "")) for file, _ in each.lines):
             each.opcode = "bulk_copy.shared" if copies else "nop"
 
 

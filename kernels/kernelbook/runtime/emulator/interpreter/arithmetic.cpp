@@ -55,7 +55,7 @@ double in_double(const Instruction& in, Operation operation, double x, double y,
   volatile double value = operation == ADD ? a + b : operation == MULTIPLY ? a * b : operation == FUSED ? fma(a, b, c) : operation == DIVIDE ? a / b : sqrt(a);
   if (in.rounding != Rounding::NEAREST_EVEN) fesetround(FE_TONEAREST);
   if (value == value) return value;
-  for (const double given : {y, z, x})
+  for (const double given : {operation == DIVIDE ? x : y, y, z, x})
     if (given != given) return as_f64(f64_bits(given) | 1ull << 51);
   return as_f64(0xfff8ull << 48);
 }
@@ -86,6 +86,12 @@ template <class Compute> u64 on_high_word(u64 a, Compute compute) {
   return value != value ? 0x7fffffffull << 32 : flush_subnormal(F64, f64_bits(value) >> 32 << 32);
 }
 
+// A card first turns the angle into a float32 count of turns, which is why __sinf is poor for large angles.
+double reduced_angle(const Instruction& in, double x) {
+  const double turns = as_f32(float_bits(in.type, x * float(0.5 / M_PI), Rounding::TOWARD_ZERO));
+  return 2 * M_PI * remainder(turns, 1);
+}
+
 bool is_coarse(const Instruction& in) { return in.type.bits == 64 && in.has(MOD(approx)) && in.has(MOD(ftz)); }
 
 u64 extreme(const Instruction& in, u64 a, u64 b, bool greatest) {
@@ -114,8 +120,8 @@ const Named FLOATS[] = {
     {"max max.abs", FORMULA { return extreme(in, a, b, true); }},
     {"ex2", OF_FLOAT(exp2(x))},
     {"lg2", OF_FLOAT(log2(x))},
-    {"sin", OF_FLOAT(sin(x))},
-    {"cos", OF_FLOAT(cos(x))},
+    {"sin", OF_FLOAT(sin(reduced_angle(in, x)))},
+    {"cos", OF_FLOAT(cos(reduced_angle(in, x)))},
     {"tanh", OF_FLOAT(tanh(x))},
     {"copysign", FORMULA { return (a & in.type.sign()) | (b & in.type.nan()); }},
     {"testp.finite", TEST_OF_FLOAT(std::isfinite(x))},
@@ -345,9 +351,12 @@ u64 convert_one(const Instruction& in, u64 a) {
     if (x != x) return from.bits == 64 || to.bits == 64 ? extend(to, to.sign()) : 0;
     return saturate(to, fabs(x) < 0x1p63 ? s64(x) : s128(fmin(fmax(x, -0x1p65), 0x1p65)));
   }
-  // Between fp32 and fp64, a NaN keeps its sign and as much of its payload as fits.
-  if (x != x && !in.has(MOD(sat)) && from.bits == 64 && to.bits == 32) return (a >> 32 & 0x80000000) | 0x7fc00000 | (a >> 29 & 0x3fffff);
-  if (x != x && !in.has(MOD(sat)) && to.bits == 64) return f64_bits(x) | 1ull << 51;
+  if (x != x && !in.has(MOD(sat)) && (from.bits == 64 || to.bits == 64)) {  // the NaN keeps its sign, and what fits of its payload
+    if (in.has(MOD(ftz)) && from.bits == 32) a = from.nan();
+    const u64 payload = a << (64 - from.fraction) >> (64 - to.fraction), quiet = 1ull << (to.fraction - 1);
+    return (a & from.sign() ? to.sign() : 0) | (largest_code(to) + 1) | quiet | payload;
+  }
+  if (x != x && in.has(MOD(rna))) return a >> to.padding() << to.padding();
   return result(in, x);
 }
 

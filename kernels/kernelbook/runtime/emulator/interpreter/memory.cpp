@@ -161,7 +161,7 @@ u32 origin_of(const Instruction& in, const Place& place) { return in.site * ORIG
 // Returns false, having done nothing, for any other.
 bool load_from_one_region(Warp& warp, const Instruction& in, Mask mask) {
   Launch& launch = *warp.launch;
-  if (in.has(STRONG | MOD(volatile) | MOD(guess) | MOD(local)) || launch.request.tracing) return false;
+  if (in.has(STRONG | MOD(volatile) | MOD(guess) | MOD(speculated) | MOD(local)) || launch.request.tracing) return false;
   const u32 width = in.type.bytes(), size = width * in.result_count;
   const u64 start = in.has(MOD(shared)) ? window_start(SHARED) : 0, kept = start ? 0xffffffff : ~0ull, offset = warp.source(in, 1)[0];
   const Row& bases = warp.source(in, 0);
@@ -215,8 +215,9 @@ void run_load(Warp& warp, const Instruction& in, Mask mask) {
     // Volatile on shared memory is mostly the old way to do without __syncwarp, which races: see `analysis.py`.
     const bool is_strong = in.has(STRONG) || (in.has(MOD(volatile)) && !place.states);
     if (is_strong) strong |= 1u << lane, note_poll(warp, address);
-    if (place.region && !is_strong && in.has(MOD(guess))) observe(warp, lane, in.site, place, address, size, GUESS, nullptr);
-    else if (place.region) written_at = std::max(written_at, observe(warp, lane, in.site, place, address, size, is_strong ? STRONG_READ : READ, nullptr));
+    const bool checked = place.region && !in.has(MOD(speculated));
+    if (checked && !is_strong && in.has(MOD(guess))) observe(warp, lane, in.site, place, address, size, GUESS, nullptr);
+    else if (checked) written_at = std::max(written_at, observe(warp, lane, in.site, place, address, size, is_strong ? STRONG_READ : READ, nullptr));
     for (u32 i = 0; i < count; ++i) {
       const u64 value = read_word(place.data + i * width, width);
       warp.registers[in.results[i]][lane] = whole.is_signed() ? extend(whole, value) : value;

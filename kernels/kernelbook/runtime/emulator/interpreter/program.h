@@ -18,12 +18,12 @@ struct alignas(32) Row {
 };
 
 // The parts of an opcode that vary an instruction. Any other part, unless it is a type, belongs to its name.
-// PTX has no `second`, `guess`, `ticket`, `negate_product` or `negate_addend`: the Python side adds those.
+// PTX has no `second`, `guess`, `speculated`, `ticket`, `negate_product` or `negate_addend`: the Python side adds those.
 #define MODIFIERS(X)                                                                                          \
   X(rn) X(rna) X(rz) X(rm) X(rp) X(rni) X(rzi) X(rmi) X(rpi) X(ftz) X(sat) X(satfinite) X(relu) X(NaN)        \
   X(xorsign) X(approx) X(full) X(cc) X(global) X(shared) X(local) X(volatile) X(relaxed) X(acquire)           \
   X(release) X(acq_rel) X(cta) X(aligned) X(x) X(y) X(z) X(row) X(col) X(trans) X(parity) X(noinc)            \
-  X(second) X(guess) X(ticket) X(negate_product) X(negate_addend)
+  X(second) X(guess) X(speculated) X(ticket) X(negate_product) X(negate_addend)
 enum ModifierBit {
 #define X(name) BIT_##name,
   MODIFIERS(X)
