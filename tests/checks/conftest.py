@@ -14,6 +14,12 @@ def the_module_travels_by_value(request):
     cloudpickle.register_pickle_by_value(request.module)
 
 
+@pytest.fixture(autouse=True)
+def one_thread_in_the_worker(monkeypatch):
+    """On small arrays, torch's and NumPy's thread pools only spin."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
 @pytest.fixture
 def only(monkeypatch):
     """Narrows the audit to some of its checks, which keep all their cases. It saves the suite minutes."""
@@ -39,5 +45,7 @@ def fewer_sizes(monkeypatch):
     if not gpu.available():
         monkeypatch.setattr(shaped, "WIDTHS", (1, 2, 9, 33, 257, 1025, 4097, 16_392))
         monkeypatch.setattr(shaped, "MODEL_WIDTHS", (64, 768))
+        monkeypatch.setattr(shaped, "HIDDEN_WIDTHS", (64, 768))
+        monkeypatch.setattr(shaped, "HEIGHTS", (1, 2, 7, 33))
         monkeypatch.setattr(shaped, "EXTREME_WIDTHS", (37, 1000))
         monkeypatch.setattr(shaped, "WAVES", ((137, 264),))

@@ -192,5 +192,5 @@ def test_a_triton_kernel_needs_only_its_launch():
     report = kb.audit(kernel, wide(np.multiply), strided=False, shapes="n, n -> n", arrays="torch")
     assert report.passed, report
     assert report.outcomes["current stream"] == {"float16": "pass"}
-    assert "with 1 launch in one call" in report.headline
+    assert "made 1 launch in one call" in report.headline
     assert report.timings

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 from scipy import special
 
 import kernelbook as kb
-from kernelbook.checks import runner
+from kernelbook.checks import runner, suite
 from kernelbook.runtime import gpu
 from kernelbook.runtime.arrays.transfer import to_device, to_host
 
@@ -240,6 +241,44 @@ def test_a_reference_may_refuse_nan(only):
     report = kb.audit(on_host(np.positive), np.asarray_chkfinite, **FLOAT32_ROWS)
     assert report.passed
     assert report.outcomes["rows with NaN"] == {"float32": "showed nothing"}
+
+
+def test_any_other_error_of_the_references_reaches_the_caller(only):
+    only("huge rows")
+
+    def reference(x):
+        return x if x.max() < 100 else x[10**6]
+
+    with pytest.raises(IndexError):
+        kb.audit(on_host(np.positive), reference, **FLOAT32_ROWS)
+
+
+def test_a_reference_that_refuses_float64_gets_no_allowance(only):
+    only("sizes of n")
+
+    def reference(x):
+        assert x.dtype == np.float32
+        return x
+
+    options = FLOAT32_ROWS | {"sizes": {"n": [4096]}, "rtol": 1e-7}
+    assert not kb.audit(on_host(lambda x: x * np.float32(1 + 2**-21)), reference, **options).passed
+
+
+@needs_no_gpu
+@pytest.mark.parametrize("on_large_inputs", ["crashes", "raises", "is capped"])
+def test_what_goes_wrong_on_inputs_that_are_only_launched(only, monkeypatch, on_large_inputs):
+    only("sizes of rows")
+    monkeypatch.setattr(suite, "STEPS_PAST_GRID_CAP", 1000)
+    kernel = kb.Kernel(SOURCE, "negate_rows")
+
+    def run(x, out):
+        if len(x) > 2000 and on_large_inputs != "is capped":
+            os._exit(1) if on_large_inputs == "crashes" else [][0]
+        kernel(min(len(x), 2000), 32, (x, out, x.shape[1]))
+
+    report = kb.audit(run, np.negative, **FLOAT32_ROWS)
+    assert report.passed
+    assert ("past the grid's cap" in report.not_made) == (on_large_inputs == "is capped")
 
 
 def test_the_allowance_does_not_excuse_a_tie_broken_the_other_way(only):

@@ -6,6 +6,7 @@ from scipy import special
 
 import kernelbook as kb
 from kernelbook.runtime import gpu
+from kernelbook.runtime.arrays.dtypes import bits
 from kernelbook.runtime.arrays.transfer import to_device, to_host
 
 pytestmark = pytest.mark.usefixtures("fewer_sizes")
@@ -26,7 +27,9 @@ def audited(formula, reference, inputs_count, in_place=(), **options):
             targets = [*arrays[inputs_count:], *(arrays[i] for i in in_place)]
             for target, result in zip(targets, results if type(results) is tuple else [results], strict=True):
                 if result is not None:
-                    target[...] = to_device(np.asarray(result).astype(target.dtype))
+                    bits(target)[...] = to_device(
+                        bits(np.asarray(result).astype(target.dtype))
+                    )  # CuPy lacks fp8
 
     return kb.audit(
         kernel, lambda *arrays: reference(*floats_as(np.float64, arrays)), in_place=in_place, **options

@@ -137,13 +137,11 @@ class Report:
         if not self.launches:
             if self.place == CPU:
                 return "Only host code ran, on the CPU."
-            if self.launches_per_call is not None:
-                return (
-                    f"It ran on {self.place}, with {_counted(self.launches_per_call, 'launch')} in one call."
-                )
+            ours = f"On {self.place}, no kernel was launched by kb.launch or a kb.Kernel"
+            if self.launches_per_call is None:
+                return f"{ours}, and other libraries' launches were not counted."
             return (
-                f"It was given arrays on {self.place}, but no kernel was launched by kb.launch or a "
-                "kb.Kernel, and other launches could not be counted."
+                f"{ours}, and other libraries made {_counted(self.launches_per_call, 'launch')} in one call."
             )
         places = (f"{_counted(count, 'launch')} on {place}" for place, count in self.launches.items())
         sentences = [f"It made {' and '.join(places)}."]

@@ -53,7 +53,7 @@ _MIXED_SIZES = ((1,), (17, 33, 20), (66, 136, 130), (64,), (128, 256, 384))
 #: For extreme values in a weight, where each variant takes a case of its own, or in all inputs at once.
 _FEW_WIDTHS = (37, 1000)
 #: The model widths without the vocabularies and the widest layers.
-_HIDDEN_WIDTHS = tuple(each for each in MODEL_WIDTHS if each <= 16_384)
+HIDDEN_WIDTHS = tuple(each for each in MODEL_WIDTHS if each <= 16_384)
 _MOST_ELEMENTS = 2**23
 _MOST_ELEMENTS_FOR_GRID_CAP = 2**25
 _MOST_COUPLED_ROWS = 1100  # attention's reference needs the square of this much memory
@@ -192,7 +192,7 @@ class CaseGenerator:
                 yield replace(self.case(f"sizes of {name}", sizes, rows.PEAKED, first), required=bool(listed))
         free_widths = [name for name in signature.wide if name not in signature.allowed]
         # With two widths, as in a matrix product, each element of one costs a whole row of the other.
-        widths = MODEL_WIDTHS if len(signature.wide) == 1 else _HIDDEN_WIDTHS
+        widths = MODEL_WIDTHS if len(signature.wide) == 1 else HIDDEN_WIDTHS
         for sizes in self._bound({name: size} for name in free_widths for size in widths):
             yield self.case(MODEL_SIZES, sizes, rows.PEAKED, first)
         if len(signature.names) != 1:
@@ -241,7 +241,7 @@ class CaseGenerator:
     def _extreme_rows_at_model_sizes(self) -> Iterator[Case]:
         """A fast path for one width may lack a guard that the general path has."""
         kind = rows.one_of_each(self.dtype)
-        widths = sorted([*_HIDDEN_WIDTHS, 32, 256, 1024])
+        widths = sorted([*HIDDEN_WIDTHS, 32, 256, 1024])
         for position in self.generated[:1]:
             if self.signature.width_name(position) not in ("", *self.signature.allowed):
                 for sizes in self._with_rows(position, widths, len(kind.variants)):
