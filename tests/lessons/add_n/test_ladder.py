@@ -105,3 +105,10 @@ def test_each_rung_and_rival_on_a_card(name):
     out = kit.to_device(out)
     (CHAPTER.rungs | CHAPTER.rivals)[name]([kit.to_device(x) for x in xs], out)
     assert kit.same_bits(kit.to_host(out), add_n_reference(xs))
+
+
+def test_a_wrong_contender_is_not_timed_on_the_card():
+    xs, out = example(3)
+    binders = {"first only": lambda xs, out: lambda: np.copyto(out, xs[0])}
+    with pytest.raises(AssertionError, match="first only is wrong on 3 inputs"):
+        experiments._require_right(binders, np.asarray, [*xs, out])

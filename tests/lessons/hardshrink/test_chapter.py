@@ -120,3 +120,14 @@ def test_the_cells_run_in_an_empty_file_with_cupys_own_launch(tmp_path):
     script = f"import cupy\nimport numpy as np\n{pasted.replace('kb.launch(kernel, ', 'kernel(')}\n{use}"
     (tmp_path / "pasted.py").write_text(script)
     assert subprocess.check_output([sys.executable, tmp_path / "pasted.py"], text=True) == "5\n"
+
+
+def test_a_wrong_result_on_a_view_is_not_timed(monkeypatch):
+    torch = pytest.importorskip("torch")
+    from kernelbook.lessons.hardshrink import experiments
+    from kernelbook.lessons.speed import races
+
+    monkeypatch.setattr(races, "CUTS", dict.fromkeys(experiments._VIEWS, (lambda: torch.ones(4),)))
+    monkeypatch.setattr(experiments, "hardshrink", lambda x, out: out.zero_())
+    with pytest.raises(AssertionError, match="hardshrink is wrong on"):
+        next(experiments._views())

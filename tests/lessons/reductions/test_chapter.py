@@ -55,3 +55,17 @@ def test_ncus_table_is_read_from_among_its_messages():
         nsight.parse(output.replace("dram__bytes_read", "other"))
     with pytest.raises(ValueError, match="profiled no kernel"):
         nsight.parse("==ERROR== ERR_NVGPUCTRPERM")
+
+
+def test_a_wrong_rung_is_not_timed(monkeypatch):
+    monkeypatch.setattr(experiments, "operands", lambda width: trials.arrays(width=width))
+    with pytest.raises(AssertionError, match="idle is wrong at width 64"):
+        experiments.race({"idle": lambda x, w, y: None}, {}, CHAPTER.reference, 64)
+
+
+def test_a_failure_of_ncu_is_shown(monkeypatch, tmp_path):
+    (tmp_path / "ncu").write_text("#!/bin/sh\necho ERR_NVGPUCTRPERM\nexit 1\n")
+    (tmp_path / "ncu").chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(RuntimeError, match="ncu failed:\nERR_NVGPUCTRPERM"):
+        nsight.profile(print, "k")

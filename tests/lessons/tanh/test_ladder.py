@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import kernelbook as kb
 from kernelbook.checks.compare import same_bits, ulp_distance
 from kernelbook.checks.inputs.values import every_value, random_values
 from kernelbook.elementwise.tanh.reference import tanh_reference
 from kernelbook.lessons import kit
 from kernelbook.lessons.kit import Rung, cells
-from kernelbook.lessons.tanh import cost, experiments, plots, survey, sweep
+from kernelbook.lessons.tanh import cost, experiments, plots, search, survey, sweep
 from kernelbook.runtime import gpu
 from kernelbook.runtime.arrays.dtypes import bfloat16, bits, float16
 from kernelbook.runtime.arrays.transfer import to_device, to_host
@@ -187,3 +188,20 @@ def test_the_record_of_the_sweep_holds_the_rungs_and_the_shipped_formula():
     rows = pd.DataFrame(experiments.SWEEP16.run(CHAPTER.try_all, before, [NAMED["bfloat16", "tanhf, ftz"]]))
     card = sweep.scorecard(rows).groupby("contender").misrounded.sum()
     assert card.to_dict() == {"rational": 0, "tanhf": 0, "tanhf, ftz": 254}
+
+
+def test_a_rung_with_no_loop_has_no_step_to_count():
+    copy = kb.Kernel("__global__ void k(const short* x, short* y) { *y = *x; }", "k")
+
+    def run(x, y, depth=1):
+        kb.launch(copy, 1, 1, (x.view(np.int16), y.view(np.int16)))
+
+    with pytest.raises(ValueError, match="no step to count"):
+        cost.step(Rung("copy", float16, run))
+
+
+def test_the_search_says_when_no_constants_will_do(monkeypatch):
+    monkeypatch.setattr(search, "RECIPROCAL_ULPS", 10_000)
+    monkeypatch.setattr(search, "_TRIES_AT_ONCE", 4)
+    with pytest.raises(RuntimeError, match="no constants near the fit"):
+        search.constants()

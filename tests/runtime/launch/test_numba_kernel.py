@@ -237,3 +237,32 @@ def test_dynamic_shared_memory_may_pass_48_kib(place):
     size = place(np.zeros(1, np.int32))
     NumbaKernel(measure)(1, 1, (size,), shared_mem=60_000)
     assert to_host(size)[0] == 15_000
+
+
+def test_an_exception_in_a_device_function_is_a_fault():
+    @cuda.jit(device=True)
+    def checked(n):
+        if n < 0:
+            raise ValueError("negative")
+        return n
+
+    @cuda.jit
+    def store(x, n):
+        x[0] = checked(n)
+
+    with pytest.raises(kb.KernelFault, match="thread 0 of block 0: a device function raised an exception"):
+        NumbaKernel(store)(1, 1, (floats(1), -1))
+
+
+def test_a_device_function_is_not_a_kernel():
+    with pytest.raises(TypeError, match="is not a kernel"):
+        NumbaKernel(mirror)
+
+
+def test_a_race_between_blocks_names_the_array():
+    @cuda.jit
+    def total(arrays):
+        arrays[1][0] += arrays[0][cuda.grid(1)]
+
+    with pytest.raises(kb.KernelFault, match=r"global-memory race: reads byte 0 of arrays\[1\] at total:\d+"):
+        NumbaKernel(total)(2, 1, ((floats(3)[1:], floats(1)),))

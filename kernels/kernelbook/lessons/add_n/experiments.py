@@ -78,7 +78,7 @@ def _ours(xs: Sequence[Any], out: Any, then: str | None = None) -> Call:
 
 
 def _bound(rungs: dict[str, Sum]) -> dict[str, Binder]:
-    """Only their launches: a stack is allocated, and a table is copied, once and not in each call."""
+    """A rung as a call that only launches its kernels. Its stack or its table of pointers is made once."""
     return {name: functools.partial(bound, run) for name, run in rungs.items()}
 
 
@@ -91,7 +91,7 @@ def _total(xs: Sequence[Any]) -> Any:
 
 
 def _compiled(function: Callable[..., Any]) -> Any:
-    """Specialised to its shapes. Earlier versions are forgotten, since torch keeps only a few."""
+    """The sum under `torch.compile`, for fixed shapes. Its cache is cleared, as it holds only a few."""
     import torch
 
     torch.compiler.reset()
@@ -127,7 +127,7 @@ def _race(binders: dict[str, Binder], count: int, size: int, then: Any = np.asar
 
 
 def _require_right(binders: dict[str, Binder], then: Any, arrays: list[Any]) -> None:
-    """With a tolerance, because torch's reduction adds in an order of its own."""
+    """Raise if a contender's sum is wrong. There is a tolerance, because torch adds in its own order."""
     *xs, out = arrays
     ends = (slice(_CHECKED), slice(-_CHECKED, None))
     expected = [then(add_n_reference([to_host(x[end]) for x in xs])) for end in ends]

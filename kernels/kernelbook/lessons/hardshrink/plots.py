@@ -8,7 +8,7 @@ from kernelbook.runtime.arrays.transfer import aligned_copy
 from kernelbook.runtime.arrays.views import view
 from kernelbook.runtime.compile.source import PACKAGE
 
-LIBRARY = PACKAGE / "elementwise"
+LIBRARY = PACKAGE / "elementwise" / "gpu"
 
 
 def shifted_accesses() -> dict[str, np.ndarray]:
@@ -21,7 +21,7 @@ def shifted_accesses() -> dict[str, np.ndarray]:
 
 
 def accesses(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Those that `kb.hardshrink(x, out=y)` would make on a GPU, from the emulator."""
+    """The loads and stores that `kb.hardshrink(x, out=y)` would make on a GPU, traced on the emulator."""
     views = view(x), view(y)
     spec = HARDSHRINK.launch_spec(*views, 0.5)
     values = spec.values([each.pointer for each in views])

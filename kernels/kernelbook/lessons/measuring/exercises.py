@@ -76,12 +76,12 @@ def _hasty_kernel_us(stream: Any) -> float:
 
 
 def kernel_us(stream: Any) -> float:
-    stream.launch()  # compiles
+    stream.launch()  # the first call compiles, so it is not timed
     stream.synchronize()  # earlier work must not be counted
     start = stream.clock_us()
     for _ in range(20):
         stream.launch()
-    stream.synchronize()  # ours must
+    stream.synchronize()  # the timed calls must have finished
     return (stream.clock_us() - start) / 20
 
 

@@ -56,7 +56,7 @@ def race(rungs: dict[str, Run], rivals: dict[str, Contender], reference: Referen
 
 
 def _rival(function: Callable[[Any, Any], Any]) -> Contender:
-    """torch allocates its result. Each input keeps its last one, so that outputs rotate as ours do."""
+    """A torch function as a contender. It keeps each input's last result, so outputs rotate as ours do."""
 
     def bind(x: Any, w: Any, y: Any) -> Call:
         tensors, kept = (as_torch(x), as_torch(w)), [None]
@@ -138,7 +138,7 @@ COUNTERS = Experiment(
 
 
 def targets(sweep: Result) -> list[Target]:
-    """Each is judged at its worst width."""
+    """The chapter's targets, each judged at its worst width."""
 
     def share(name: str, widths: tuple[int, ...]) -> Callable[[pd.DataFrame], float]:
         return lambda rows: rows[rows.width.isin(widths)].groupby("contender").roof_share.min()[name]

@@ -44,7 +44,7 @@ def profile(program: Callable[[], object], kernel_name: str) -> pd.DataFrame:
 
 
 def parse(output: str) -> pd.DataFrame:
-    """The raw page as CSV: names, then units, then a line for each launch, among ncu's own messages."""
+    """Read ncu's CSV: a line of names, one of units, and one for each launch, among its own messages."""
     lines = [line for line in output.splitlines() if line.startswith('"')]
     if len(lines) < 3:
         raise ValueError(f"ncu profiled no kernel:\n{output}")

@@ -51,7 +51,7 @@ def spelled(rung: Rung, *prefixes: str) -> str:
 
 
 def slots(rung: Rung, trips: float = 1) -> float:
-    """The time for one tanh, set by the busiest unit. A look-up in shared memory takes `trips`."""
+    """Issue slots for one tanh on the busiest unit. A look-up takes `trips` trips to shared memory."""
     return max(
         per_element(rung),
         SLOTS_PER_MUFU * per_element(rung, "MUFU"),

@@ -38,7 +38,7 @@ def inputs(dtype: np.dtype) -> np.ndarray:
 
 def fit(numerator_degree: int, denominator_degree: int) -> Fit:
     """The P and Q of these degrees that keep farthest inside every fp16 rounding interval."""
-    x = np.union1d(_hardest(400), inputs(float16)[-2000::8])  # the rest have room to spare
+    x = np.union1d(_hardest(400), inputs(float16)[-2000::8])  # the other inputs are far from any tie
     exact = np.tanh(x)
     below, above = rounding_interval(exact, float16)
     p_terms = x[:, None] * polynomial.polyvander(x * x, numerator_degree)
@@ -83,7 +83,7 @@ def _hardest(count: int) -> np.ndarray:
 
 
 def _widest(basis: np.ndarray, room_below: np.ndarray, room_above: np.ndarray) -> np.ndarray:
-    """The mix of the basis's columns that, added to the curve, makes the least room greatest."""
+    """The weights of the basis's columns that move the curve farthest from its nearest tie."""
     least_room = np.ones((len(basis), 1))
     return linprog(
         c=np.r_[np.zeros(basis.shape[1]), -1],

@@ -16,7 +16,7 @@ DTYPES = (float16, bfloat16)
 
 
 def as_row(contender: str, results: np.ndarray) -> Row:
-    """Neighbouring results differ by 0 or 1, so their differences compress far better than they do."""
+    """A record's row for a sweep. It stores differences, which are mostly 0 or 1 and compress well."""
     steps = np.diff(bits(results), prepend=np.uint16(0))
     return {"dtype": results.dtype.name, "contender": contender, "steps": steps.tobytes()}
 

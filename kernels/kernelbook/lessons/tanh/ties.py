@@ -1,4 +1,4 @@
-"""Where rounding changes its mind, which decides how exact a function must be to round correctly."""
+"""The ties between neighbouring floats. They decide how exact a function must be to round correctly."""
 
 import numpy as np
 

@@ -21,7 +21,7 @@ _INSTRUCTION = re.compile(r"(?:@ ?(!? ?\S+) )?([\w.:]+(?: \.[a-z][\w.:]*)*)(.*)"
 _OPERAND = re.compile(r"(?:\{[^}]*\}|\([^)]*\)|\[[^]]*\]|[^,])+")
 
 
-class Instruction(NamedTuple):
+class InstructionText(NamedTuple):
     guard: str | None  # a predicate, perhaps after "!"
     opcode: str
     operands: list[str]
@@ -36,9 +36,9 @@ def statements(ptx: str) -> Iterator[tuple[str, str]]:
         yield kind, " ".join(found[kind].split())
 
 
-def instruction(text: str) -> Instruction:
+def instruction(text: str) -> InstructionText:
     guard, opcode, operands = _INSTRUCTION.findall(text)[0]
-    return Instruction(
+    return InstructionText(
         guard.replace(" ", "") or None, opcode.replace(" ", ""), _OPERAND.findall(operands.replace(" ", ""))
     )
 

@@ -20,7 +20,7 @@ import numpy as np
 from kernelbook.runtime.arrays.views import HOST, View
 from kernelbook.runtime.emulator import library
 from kernelbook.runtime.emulator.errors import KernelFault, TooMuchWorkError, UnsupportedInstructionError
-from kernelbook.runtime.emulator.loading import Compiled, LoadedKernel, bytes_of, load
+from kernelbook.runtime.emulator.loading import PtxKernel, AssembledKernel, bytes_of, load
 from kernelbook.runtime.text import printable
 
 __all__ = ["KernelFault", "TooMuchWorkError", "UnsupportedInstructionError", "run", "step_budget"]
@@ -68,7 +68,7 @@ def step_budget(steps: int | None) -> Iterator[StepBudget]:
 
 
 def run(
-    kernel: Compiled,
+    kernel: PtxKernel,
     grid: Sequence[int],
     block: Sequence[int],
     values: Sequence[Any],
@@ -120,7 +120,7 @@ def run(
     return result
 
 
-def _check_launch(loaded: LoadedKernel, threads: int, shared_mem: int) -> None:
+def _check_launch(loaded: AssembledKernel, threads: int, shared_mem: int) -> None:
     """Refuse what a card's driver would."""
     room = MAX_SHARED_BYTES - loaded.listing.static_shared_bytes
     if not 0 <= shared_mem <= room:
@@ -130,8 +130,8 @@ def _check_launch(loaded: LoadedKernel, threads: int, shared_mem: int) -> None:
 
 
 def _execute(
-    kernel: Compiled,
-    loaded: LoadedKernel,
+    kernel: PtxKernel,
+    loaded: AssembledKernel,
     request: library.Request,
     budget: StepBudget,
     name_array: Callable[[int], str],
@@ -164,7 +164,7 @@ def _execute(
     return KernelFault(message, kind, tuple(dict.fromkeys(re.findall(r"\S+:\d+", message))))
 
 
-def _lacks(what: str, kernel: Compiled) -> Exception:
+def _lacks(what: str, kernel: PtxKernel) -> Exception:
     return UnsupportedInstructionError(f"the emulator lacks {what}, so {kernel.name} runs only on GPU arrays")
 
 
@@ -175,7 +175,7 @@ def _accesses(outcome: library.Outcome) -> np.ndarray:
     return accesses[np.lexsort((accesses["thread"], accesses["block"]))]
 
 
-def _array_name(kernel: Compiled, values: Sequence[Any], views: Sequence[View], index: int) -> str:
+def _array_name(kernel: PtxKernel, values: Sequence[Any], views: Sequence[View], index: int) -> str:
     """The name of the parameter that points to an array, or else the array's number."""
     pointer = bytes_of(views[index].pointer)
     named = zip(kernel.parameter_names(), values, strict=False)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from kernelbook.runtime.emulator import analysis, contraction, lowering, parsing, speculation
 from kernelbook.runtime.emulator.block_order import sort_blocks
 from kernelbook.runtime.emulator.dataflow import Dataflow
-from kernelbook.runtime.emulator.parsing import Function, FunctionName, Instruction, Label, Operand, Variable
+from kernelbook.runtime.emulator.parsing import PtxFunction, FunctionName, Instruction, Label, Operand, Variable
 from kernelbook.runtime.text import printable
 
 # The windows of addresses and their slots, as in `interpreter/machine.h`.
@@ -63,7 +63,7 @@ def _source_name(symbol: str) -> str:
 
 class _Assembler:
     def __init__(
-        self, module: parsing.Module, kernel: Function, name_line: LineNamer, contracts: bool
+        self, module: parsing.Module, kernel: PtxFunction, name_line: LineNamer, contracts: bool
     ) -> None:
         self.module, self.kernel, self.name_line, self.contracts = module, kernel, name_line, contracts
         self.arguments, self.argument_bytes = _lay_out(kernel.parameters)
@@ -153,7 +153,7 @@ class _Assembler:
 
         return b"".join((element(each) % 256**width).to_bytes(width, "little") for each in variable.initial)
 
-    def _function(self, function: Function, flow: Dataflow) -> str:
+    def _function(self, function: PtxFunction, flow: Dataflow) -> str:
         """Add a function's code, and return its fields."""
         in_kernel = function is self.kernel
         if in_kernel:
@@ -245,7 +245,7 @@ class _Assembler:
         return self.site_of[lines]
 
 
-def _stand_in(function: Function) -> list[Instruction]:
+def _stand_in(function: PtxFunction) -> list[Instruction]:
     """The body of a function that is only declared: one instruction, which has the function's name."""
     if function.name not in _DRIVER_FUNCTIONS:
         return [Instruction(f"{parsing.UNPARSED} the function {function.name}", [], [])]

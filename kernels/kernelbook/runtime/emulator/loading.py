@@ -15,7 +15,7 @@ from kernelbook.runtime.emulator import library
 from kernelbook.runtime.emulator.listing import Listing, assemble
 
 
-class Compiled(Protocol):
+class PtxKernel(Protocol):
     """What the emulator needs of a kernel. `Program` has it all."""
 
     name: str
@@ -32,7 +32,7 @@ class Compiled(Protocol):
     def parameter_names(self) -> tuple[str | None, ...]: ...
 
 
-class LoadedKernel:
+class AssembledKernel:
     def __init__(self, listing: Listing) -> None:
         interpreter = library.interpreter()
         self.listing = listing
@@ -52,12 +52,12 @@ class LoadedKernel:
         return bytes(packed)
 
 
-_LOADED: weakref.WeakKeyDictionary[Compiled, LoadedKernel] = weakref.WeakKeyDictionary()
+_LOADED: weakref.WeakKeyDictionary[PtxKernel, AssembledKernel] = weakref.WeakKeyDictionary()
 
 
-def load(kernel: Compiled) -> LoadedKernel:
+def load(kernel: PtxKernel) -> AssembledKernel:
     if kernel not in _LOADED:
-        _LOADED[kernel] = LoadedKernel(_listing(kernel))
+        _LOADED[kernel] = AssembledKernel(_listing(kernel))
     return _LOADED[kernel]
 
 
@@ -65,7 +65,7 @@ def bytes_of(value: Any) -> bytes:
     return (value % 2**64).to_bytes(8, "little") if isinstance(value, int) else value.tobytes()
 
 
-def _listing(kernel: Compiled) -> Listing:
+def _listing(kernel: PtxKernel) -> Listing:
     text = kernel.ptx_with_lines()
     contracts = not any(option.lstrip("-") == "fmad=false" for option in kernel.options)
 

@@ -103,10 +103,10 @@ def lower(
         yield rewritten(opcode, results + [_CARRY] * (".cc" in opcode), sources + carried)
     elif name in ("ld", "st") and ".param" in opcode:
         base, offset = sources[:2]
-        if isinstance(base, Variable) and base in arguments and isinstance(offset, int):
+        if isinstance(base, Variable) and base in arguments and isinstance(offset, int) and 0 <= offset < base.size:
             yield rewritten(f"ld.argument{opcode[2:]}", results, [arguments[base] + offset])
         else:  # a call's parameters are in local memory
-            is_local = isinstance(base, Variable) or not in_kernel
+            is_local = base not in arguments if isinstance(base, Variable) else not in_kernel
             yield rewritten(opcode + ".local" * is_local, results, sources)
     elif name == "cp" and len(sources) == 6 and sources[5] in predicates:  # true means: ignore the source
         yield rewritten("selp.b32", ["bytes to read"], [0, sources[4], sources[5]])

@@ -62,7 +62,7 @@ Scope = ChainMap[str, "Variable | Label | FunctionName | str | list[str]"]
 
 
 @dataclass
-class Function:
+class PtxFunction:
     name: str
     header: str
     parameters: list[Variable]  # its results first
@@ -77,7 +77,7 @@ class Function:
 @dataclass
 class Module:
     files: dict[int, str]
-    functions: dict[str, Function]
+    functions: dict[str, PtxFunction]
     names: Scope
 
 
@@ -178,10 +178,10 @@ def _evaluate(node: ast.expr) -> int:
     return operator.index(ast.literal_eval(node))
 
 
-def _function(header: str) -> Function:
+def _function(header: str) -> PtxFunction:
     name = re.findall(r"\.(?:entry|func) ?(?:\.attribute\(.*?\) ?)?(?:\([^)]*\) ?)?([%\w$]+)", header)[0]
     declarations = re.findall(r"\.param\b[^,)]*", header)
-    return Function(
+    return PtxFunction(
         name, header, [each for text in declarations for each in _declare(text.strip(), ChainMap(), 0)]
     )
 

@@ -206,18 +206,20 @@ std::string format_list(const char* pattern, va_list values) {
 struct Session {
   std::unique_ptr<Launch> launch;
   Stop stop;
-  bool restarted = false, finished = false;
+  bool finished = false;
 };
 
 // Most arrays are only read or only written, and their reads need no records. One that turns out to be both is
-// rare enough, and found early enough, to pay for starting again. After a second, all arrays get records.
+// nearly always found in the first warp, so the launch just starts again. If that wastes much, it does so only once.
 void restart(Session& session, const Region* region) {
   Launch& old = *session.launch;
   old.undo();
   auto fresh = std::make_unique<Launch>(old.program, old.request);
-  for (size_t i = 0; i < old.array_regions.size(); ++i)
-    fresh->array_regions[i]->tracks_reads = session.restarted || old.array_regions[i].get() == region;
-  session.launch = std::move(fresh), session.restarted = true;
+  for (size_t i = 0; i < old.array_regions.size(); ++i) {
+    const Region& before = *old.array_regions[i];
+    fresh->array_regions[i]->tracks_reads = before.tracks_reads || &before == region || old.steps > STEPS_BETWEEN_PAUSES;
+  }
+  session.launch = std::move(fresh);
 }
 }  // namespace
 
