@@ -31,7 +31,8 @@ def findings(book):
     yield "the solve gains little"
     assert (RTOL, book.rows("spmv_cg").residual.max() < 1.01 * RTOL) == (1e-6, True)
     yield "an `rtol` of 1e-6"
-    yield f"170 times the rows it takes only {loop_us(LARGE) / loop_us(SMALL):.1f} times as long"
+    assert 0.9 < loop_us(LARGE) / loop_us(SMALL) < 1.1
+    yield "170 times the rows an iteration takes about as long"
     yield f"an iteration takes {loop_us(LARGE) / gain(LOOP, GRAPH, LARGE):.0f} µs"
     for problem in LARGE, VARYING:
         assert gain(FUSED, "fused, plan", problem) > gain(GRAPH, "graph, plan", problem) > 1.05
@@ -40,8 +41,8 @@ def findings(book):
     yield "the plan does nothing for it"
     assert gain(LOOP, GRAPH, SMALL) > gain(GRAPH, FUSED, SMALL)
     yield "the graph is the largest step on the small system"
-    assert 0.9 < gain(GRAPH, FUSED, LARGE) / gain(LOOP, GRAPH, LARGE) < 1.1
-    yield "fusing the vectors is as large a step as the graph was"
+    assert gain(GRAPH, FUSED, LARGE) > gain(LOOP, GRAPH, LARGE)
+    yield "fusing the vectors is a larger step than the graph was"
     assert figure("plan_bytes", BEST, LARGE) < 10e6
     yield "reads a few megabytes where CSR has 151"
     assert 0.6 < figure("plan_bytes", BEST, VARYING) / CSR_BYTES < 0.72
@@ -57,8 +58,8 @@ def findings(book):
     assert gain(CUPY, BEST, VARYING) > 4
     yield "is met only narrowly"
     yield f"is {gain(CUPY, BEST, VARYING):.2f} times as fast as CuPy, where we asked for 4"
-    assert figure("high_us", CUPY, VARYING) > 1.2 * figure("low_us", CUPY, VARYING)
-    yield "vary by far more than the gap"
+    assert figure("high_us", CUPY, VARYING) / figure("low_us", CUPY, VARYING) > gain(CUPY, BEST, VARYING) / 4
+    yield "vary by more than the gap"
     assert figure("median_us", BEST, SMALL) < 2000
     yield "over in under two milliseconds"
     assert verdicts(targets(SOLVING.recorded())).verdict[:2].tolist() == ["met", "met"]
