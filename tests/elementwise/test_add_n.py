@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import kernelbook as kb
 from kernelbook.checks.compare import same_bits, ulp_distance
-from kernelbook.checks.inputs.layouts import Guarded, Layout
+from kernelbook.checks.inputs.layouts import Guarded, StridedLayout
 from kernelbook.checks.inputs.values import every_value, random_patterns, random_values, special_values
 from kernelbook.elementwise.add_n import cpu_sum, gpu_sum, terms
 from kernelbook.elementwise.add_n.activations import ACTIVATIONS
@@ -107,7 +107,7 @@ def some_rows(dtype, shape, stored, seed=0):
 @pytest.mark.parametrize("dtype", terms.DTYPES, ids=str)
 def test_counts_and_lengths(path, dtype):
     for count, length in (1, 9), (2, 1), (3, 7), (4, 64), (5, 1001), (8, 33), (9, 257), (17, 100), (32, 2049):
-        check_layouts(path, dtype, [Layout((length,))] * count, Layout((length,)))
+        check_layouts(path, dtype, [StridedLayout((length,))] * count, StridedLayout((length,)))
 
 
 @both_paths
@@ -165,17 +165,21 @@ def test_every_16_bit_value_with_its_ties(path, dtype):
 def test_offsets(path, dtype):
     for length in 8, 1025:
         for *offsets, out_offset in (1, 0, 0), (0, 0, 1), (3, 3, 3), (*range(9), 2):
-            layouts = [Layout((length,), offset) for offset in offsets]
-            check_layouts(path, dtype, layouts, Layout((length,), out_offset))
+            layouts = [StridedLayout((length,), offset) for offset in offsets]
+            check_layouts(path, dtype, layouts, StridedLayout((length,), out_offset))
 
 
 @both_paths
 @pytest.mark.parametrize("dtype", [float16, float32], ids=str)
 def test_strides(path, dtype):
     shape = (5, 72)
-    plain, transposed, columns = Layout(shape), Layout(shape, 0, (1, 5)), Layout(shape, 8, (96, 1))
-    ragged, reversed_ = Layout(shape, 1, (75, 1)), Layout(shape, 359, (-72, -1))
-    broadcast, every_other = Layout(shape, 0, (0, 1)), Layout(shape, 0, (150, 2))
+    plain, transposed, columns = (
+        StridedLayout(shape),
+        StridedLayout(shape, 0, (1, 5)),
+        StridedLayout(shape, 8, (96, 1)),
+    )
+    ragged, reversed_ = StridedLayout(shape, 1, (75, 1)), StridedLayout(shape, 359, (-72, -1))
+    broadcast, every_other = StridedLayout(shape, 0, (0, 1)), StridedLayout(shape, 0, (150, 2))
     for out in plain, transposed, ragged, reversed_:
         check_layouts(path, dtype, [transposed, columns, ragged, reversed_, broadcast, every_other], out)
     check_layouts(path, dtype, [transposed] * 3, transposed)
@@ -184,7 +188,7 @@ def test_strides(path, dtype):
 
 @both_paths
 def test_many_inputs_of_three_axes(path):
-    layouts = [Layout((4, 2, 3), 0, (1, 16, 5)), Layout((4, 2, 3))]
+    layouts = [StridedLayout((4, 2, 3), 0, (1, 16, 5)), StridedLayout((4, 2, 3))]
     check_layouts(path, float16, layouts * 50, layouts[1])
 
 
@@ -195,7 +199,7 @@ def layouts_of(draw, shape):
         strides[axis] = step * draw(st.sampled_from([1, 1, -1]))
         offset += step * (shape[axis] - 1) * (strides[axis] < 0)
         step = step * shape[axis] + draw(st.sampled_from([0, 0, 3]))
-    return Layout(shape, offset, tuple(strides))
+    return StridedLayout(shape, offset, tuple(strides))
 
 
 @given(st.data(), st.lists(st.sampled_from([1, 2, 3, 67]), max_size=3).map(tuple), st.integers(1, 10))
@@ -373,8 +377,8 @@ def test_rows_keep_the_order_of_repeats_and_the_sign_of_zero(path):
 def test_rows_with_strides_into_a_transposed_input(path):
     shape, dtype = (9, 40), float32
     index, addends = some_rows(dtype, shape, 20)
-    dense = Guarded(values(dtype, shape), Layout(shape, 0, (1, 9)), path.place)
-    backwards = Guarded(addends, Layout((20, 40), 19 * 80, (-80, 2)), path.place)
+    dense = Guarded(values(dtype, shape), StridedLayout(shape, 0, (1, 9)), path.place)
+    backwards = Guarded(addends, StridedLayout((20, 40), 19 * 80, (-80, 2)), path.place)
     path.add_n([dense.array, kb.Rows(path.place(index), backwards.array, 9)], out=dense.array)
     assert_same(dense.read()[0], scattered([dense.values, (index, addends)], shape, dtype))
 

@@ -6,10 +6,10 @@ import torch
 
 import kernelbook as kb
 from kernelbook.checks.compare import same_bits
+from kernelbook.checks.harness import first_failure
 from kernelbook.checks.inputs import cases
-from kernelbook.checks.inputs.layouts import Layout
+from kernelbook.checks.inputs.layouts import StridedLayout
 from kernelbook.checks.inputs.values import every_value, random_values, special_values
-from kernelbook.checks.trial import first_failure
 from kernelbook.elementwise.hardshrink.function import HARDSHRINK
 from kernelbook.elementwise.hardshrink.reference import hardshrink_reference
 from kernelbook.runtime.arrays.dtypes import FLOATS, bfloat16, float16
@@ -66,7 +66,9 @@ def test_every_awkward_input(path, dtype):
     function, place = path
     values = random_values(dtype, 203)
     shifts = [
-        cases.unary("", values, Layout((203,), i), Layout((203,), j)) for i in range(8) for j in (0, 1, 63)
+        cases.unary("", values, StridedLayout((203,), i), StridedLayout((203,), j))
+        for i in range(8)
+        for j in (0, 1, 63)
     ]
     reference = functools.partial(hardshrink_reference, lambd=0.3)
     everything = [*cases.every_case(dtype), *shifts]

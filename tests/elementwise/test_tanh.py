@@ -8,10 +8,10 @@ import torch
 
 import kernelbook as kb
 from kernelbook.checks.compare import same_bits, ulp_distance
+from kernelbook.checks.harness import first_failure
 from kernelbook.checks.inputs import cases
-from kernelbook.checks.inputs.layouts import Layout
+from kernelbook.checks.inputs.layouts import StridedLayout
 from kernelbook.checks.inputs.values import every_value, random_values
-from kernelbook.checks.trial import first_failure
 from kernelbook.elementwise.tanh.function import TANH
 from kernelbook.elementwise.tanh.reference import tanh_reference
 from kernelbook.lessons.kit import cells
@@ -68,7 +68,9 @@ def test_values(dtype, fn, place):
 @pytest.mark.parametrize(("fn", "place"), PATHS)
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
 def test_every_value_one_at_a_time(dtype, fn, place):
-    strided = cases.unary("every value", every_value(dtype), Layout((2**16,), 0, (2,)), Layout((2**16,)))
+    strided = cases.unary(
+        "every value", every_value(dtype), StridedLayout((2**16,), 0, (2,)), StridedLayout((2**16,))
+    )
     assert first_failure(fn, tanh_reference, [strided], 0, place) is None
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import kernelbook as kb
 from kernelbook.measure import roof, timer
-from kernelbook.measure.data import random_pair
+from kernelbook.measure.inputs import random_pair
 from kernelbook.runtime import gpu
 from kernelbook.runtime.arrays.dtypes import float32
 from kernelbook.runtime.arrays.transfer import to_host
@@ -102,5 +102,5 @@ def test_a_batch_gives_up_on_a_gate_that_is_always_open(monkeypatch, calls_befor
         "cupy.cuda.Event", lambda: SimpleNamespace(record=dict, synchronize=dict, done=next(answers, True))
     )
     with pytest.raises(timer.SynchronizingCallError, match="mine waits for the GPU"):
-        timer.Batch("mine", [dict])()
+        timer.BatchSampler("mine", [dict])()
     assert len(holds) == gates

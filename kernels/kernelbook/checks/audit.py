@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernelbook.checks.gpu_suite import PAST_INT32, STREAM
+from kernelbook.checks.harness import Function
 from kernelbook.checks.inputs.shaped import InputMaker
 from kernelbook.checks.progress import progress
 from kernelbook.checks.reference import Reference
@@ -17,7 +18,6 @@ from kernelbook.checks.report import CPU, Report
 from kernelbook.checks.runner import CaseRunner
 from kernelbook.checks.spec import AuditSpec, checked_tolerances
 from kernelbook.checks.suite import DtypeSuite
-from kernelbook.checks.trial import Function
 from kernelbook.checks.worker import Worker, WorkerDiedError, kernel_under_test, pickling
 from kernelbook.runtime import gpu
 from kernelbook.runtime.text import printable

@@ -47,7 +47,7 @@ def same_bits(actual: np.ndarray, expected: np.ndarray) -> bool:
     return actual.dtype == expected.dtype and np.array_equal(bits(actual), bits(expected))
 
 
-def spell(value: np.generic) -> str:
+def format_value(value: np.generic) -> str:
     """A number as text. A float comes with its bits, since two different floats can print alike."""
     if is_integer(value.dtype):
         return str(value)

@@ -10,14 +10,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelbook.checks import trial
+from kernelbook.checks import harness
 from kernelbook.checks.failure import REFUSED, TOO_LARGE, UNWRITTEN, WRONG_VALUE, Failure
 from kernelbook.checks.inputs.cases import Case
 from kernelbook.checks.reference import repeats_along
 from kernelbook.checks.runner import CaseRunner
 from kernelbook.checks.worker import WorkerDiedError, gpu_checks, replay
 from kernelbook.checks.worker.gpu_checks import RandomArray, Tiled
-from kernelbook.measure.data import fitting
+from kernelbook.measure.inputs import fitting
 from kernelbook.runtime.arrays.dtypes import FLOATS
 
 RACES, STREAM = "races", "current stream"
@@ -97,7 +97,7 @@ def run_after_pass(runner: CaseRunner, passing_case: Case | None) -> None:
 
 
 def _count_other_libraries_launches(runner: CaseRunner, case: Case) -> None:
-    outputs = trial.poisons(runner.expected(case))
+    outputs = harness.poisons(runner.expected(case))
     try:
         count = runner.worker.call(gpu_checks.launches_in_one_call, case, outputs, timeout=runner.timeout)
         runner.report.launches_per_call = count
@@ -145,8 +145,8 @@ def _check_huge_indices(runner: CaseRunner) -> None:
 
     def past(elements: int) -> Failure | None:
         copies = elements // block + 2
-        harness = functools.partial(gpu_checks.tiled, axes=axes, copies=copies, patience=runner.timeout / 4)
-        found = runner.judge(runner.attempt(case, trial.poisons(expected), harness), compared)
+        run_case = functools.partial(gpu_checks.tiled, axes=axes, copies=copies, patience=runner.timeout / 4)
+        found = runner.judge(runner.attempt(case, harness.poisons(expected), run_case), compared)
         return found and replace(found, case=f"{copies:,} copies of {found.case}")
 
     # `blockIdx.x * width` is unsigned, and lasts until 2^32. So do some of torch's own kernels.

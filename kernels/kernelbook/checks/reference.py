@@ -1,4 +1,4 @@
-"""Runs the reader's reference function: the results that a case should give, and how the reference behaves.
+"""Runs the user's reference function, for the results that a test case should give and for how it behaves.
 
 The audit knows nothing of the formula. It learns which results depend on which inputs, and how strongly,
 by running the reference again on changed inputs.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from kernelbook.checks import trial
+from kernelbook.checks import harness
 from kernelbook.checks.failure import (
     CRASHED,
     HUNG,
@@ -21,13 +21,13 @@ from kernelbook.checks.failure import (
     Failure,
 )
 from kernelbook.checks.inputs.cases import Case
-from kernelbook.checks.inputs.layouts import Layout
+from kernelbook.checks.inputs.layouts import StridedLayout
 from kernelbook.checks.reference import Expected
 from kernelbook.checks.report import EMULATOR, Report
 from kernelbook.checks.spec import OWN_CASES, AuditSpec
 from kernelbook.checks.tolerance import Errors
 from kernelbook.checks.worker import Worker, WorkerDiedError, kernel_under_test
-from kernelbook.checks.worker.kernel_under_test import Attempt, DryRun, Harness
+from kernelbook.checks.worker.kernel_under_test import Attempt, DryRun, RunCase
 
 #: The most steps that the emulator spends on one of the audit's own cases.
 STEPS_PER_CASE = 200_000_000
@@ -69,14 +69,14 @@ class CaseRunner:
         """Whether earlier cases predict few steps. If it then takes many, it is probably stuck in a loop."""
         return 0 < self._most_steps_per_element * case.size < STEPS_PER_CASE / 8
 
-    def run(self, expected: Sequence[Expected], harness: Harness = trial.run) -> Failure | None:
+    def run(self, expected: Sequence[Expected], run_case: RunCase = harness.run) -> Failure | None:
         """The first thing wrong with a case, or None."""
         case = expected[0].case
-        attempt = self.attempt(case, trial.poisons(expected), harness)
+        attempt = self.attempt(case, harness.poisons(expected), run_case)
         return self.judge(attempt, expected)
 
     def attempt(
-        self, case: Case, outputs: Sequence[np.ndarray], harness: Harness, steps: int | None = None
+        self, case: Case, outputs: Sequence[np.ndarray], run_case: RunCase, steps: int | None = None
     ) -> Attempt:
         """Run a case in the worker, and count its launches in the report."""
         self.show(f"Auditing {self.report.name}: {case.check} ({case})")
@@ -84,7 +84,7 @@ class CaseRunner:
             steps = STEPS_PER_CASE
         try:
             attempt = self.worker.call(
-                kernel_under_test.attempt, harness, case, outputs, steps, timeout=self.timeout
+                kernel_under_test.attempt, run_case, case, outputs, steps, timeout=self.timeout
             )
         except WorkerDiedError as error:
             return Attempt(Failure(case.check, CRASHED, str(case), str(error), cause=CRASHED))
@@ -110,7 +110,7 @@ class CaseRunner:
         """Compare an attempt's results, and add their errors to the report's."""
         if isinstance(attempt.outcome, Failure):
             return attempt.outcome
-        failure, errors = trial.compare(attempt.outcome, expected, self.report.tolerances)
+        failure, errors = harness.compare(attempt.outcome, expected, self.report.tolerances)
         if not failure or failure.fault == WRONG_VALUE:
             self.report.errors[self.dtype.name] = self.report.errors.get(self.dtype.name, Errors()) | errors
         return failure
@@ -137,7 +137,7 @@ class CaseRunner:
         if case.aliased:
             feature, simpler = "in place", replace(case, aliased=False)
         elif not all(layout.plain for layout in case.layouts):
-            plain = tuple(Layout(layout.shape) for layout in case.layouts)
+            plain = tuple(StridedLayout(layout.shape) for layout in case.layouts)
             feature, simpler = "strides" if case.strided else "offsets", replace(case, layouts=plain)
         elif case.runs > 1:
             feature, simpler = "repeated runs", replace(case, runs=1)

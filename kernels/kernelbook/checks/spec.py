@@ -12,7 +12,7 @@ import numpy as np
 from kernelbook.checks.compare import is_integer
 from kernelbook.checks.inputs import cases
 from kernelbook.checks.inputs.cases import Case
-from kernelbook.checks.inputs.layouts import Layout
+from kernelbook.checks.inputs.layouts import StridedLayout
 from kernelbook.checks.inputs.shaped import CaseGenerator, InputMaker
 from kernelbook.checks.inputs.signature import ShapeSignature, require_inputs
 from kernelbook.checks.inputs.views import in_other_layouts
@@ -251,7 +251,7 @@ def _checked_cases(given: Any, reference: Reference, in_place: tuple[int, ...]) 
         require_inputs(in_place, len(inputs), "in_place")
         results = evaluate(reference, inputs)
         outputs = results[: max(len(results) - len(in_place), 0)]
-        layouts = tuple(Layout(each.shape) for each in (*inputs, *outputs))
+        layouts = tuple(StridedLayout(each.shape) for each in (*inputs, *outputs))
         supplied = frozenset(range(len(inputs)))
         made.append(Case(OWN_CASES, inputs, layouts, in_place=in_place, required=True, supplied=supplied))
     return sorted(made, key=lambda case: (case.size, str(case), [each.tobytes() for each in case.inputs]))

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelbook.checks import gpu_suite, trial
+from kernelbook.checks import gpu_suite, harness
 from kernelbook.checks.failure import HUNG, RAISED, REFUSED, RUNS_DIFFER, TOO_LARGE, WRONG_VALUE, Failure
 from kernelbook.checks.inputs import cases, rows
 from kernelbook.checks.inputs.cases import Case
@@ -198,7 +198,7 @@ class DtypeSuite:
         if not sizes_past_cap or sizes_past_cap[generator.signature.batch_name] <= self._longest_wave:
             return
         expected = runner.expected(case := generator.case(CAPPED_GRID, sizes_past_cap))
-        attempt = runner.attempt(case, trial.poisons(expected), trial.run, STEPS_PAST_GRID_CAP)
+        attempt = runner.attempt(case, harness.poisons(expected), harness.run, STEPS_PAST_GRID_CAP)
         found = runner.judge(attempt, expected)
         if not found:
             self._report.record(CAPPED_GRID, self._dtype, "pass")
@@ -248,11 +248,11 @@ class DtypeSuite:
     def _probe(self, dtype: np.dtype) -> Failure | None:
         """Run one ordinary case in any dtype, and leave its errors out of the report."""
         expected = self._spec.expected(case := self._spec.probe(dtype), dtype)
-        outcome = self._runner.attempt(case, trial.poisons(expected), trial.run).outcome
+        outcome = self._runner.attempt(case, harness.poisons(expected), harness.run).outcome
         return (
             outcome
             if isinstance(outcome, Failure)
-            else trial.compare(outcome, expected, self._report.tolerances)[0]
+            else harness.compare(outcome, expected, self._report.tolerances)[0]
         )
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelbook.measure import roof, timer
-from kernelbook.measure.data import fitting, random_pair
+from kernelbook.measure.inputs import fitting, random_pair
 from kernelbook.measure.timer import Call, Timing
 from kernelbook.runtime import emulator, gpu
 from kernelbook.runtime.arrays.dtypes import float32
@@ -140,13 +140,13 @@ def _on_gpu(calls: Mapping[str, Call], nbytes: int | None) -> dict[str, Entry]:
     python, finished = _python_times(calls)
     if timer.card_is_shared():
         return {name: Entry(python[name], note=timer.SHARED) for name in calls}
-    cold, idle = timer.ColdSamplers(), timer.Batch("nothing", [lambda: None])
+    cold, idle = timer.ColdSamplers(), timer.BatchSampler("nothing", [lambda: None])
     events_us = min(idle() for _ in range(3)) * idle.count
     samplers: dict[Any, Callable[[], float]] = {}
     notes = {}
     for name, call in calls.items():
         try:
-            warm = timer.Batch(name, [call])
+            warm = timer.BatchSampler(name, [call])
             if min(warm() for _ in range(3)) < events_us / warm.count + _SHORTEST_KERNEL_US:
                 notes[name] = "queues nothing on the current stream"
             else:

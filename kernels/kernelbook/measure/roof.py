@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from kernelbook.measure.data import random_pair
+from kernelbook.measure.inputs import random_pair
 from kernelbook.measure.timer import INSTRUMENTS, Cache, Call, Contender, Row, Timing, time_device
 from kernelbook.runtime.arrays.dtypes import float32
 from kernelbook.runtime.launch.kernel import Kernel

@@ -103,7 +103,7 @@ def time_device(
     prepare = _l2_flush() if cache == "cold" else None
     with _capturable_stream() if replay else contextlib.nullcontext():
         batches = {
-            name: Batch(name, [bind(*each) for each in sets], prepare=prepare, replay=replay)
+            name: BatchSampler(name, [bind(*each) for each in sets], prepare=prepare, replay=replay)
             for name, bind in contenders.items()
         }
         return interleave(batches, rounds)
@@ -182,7 +182,7 @@ class Gate:
         self._kernel.launch((1,), (1,), (int(1000 * microseconds),), handle)
 
 
-class Batch:
+class BatchSampler:
     """A sampler: calling it runs one batch of calls between two events, and gives the microseconds per call.
 
     The batch is queued behind a `Gate`, so the GPU never waits for Python. If the gate opened before the
@@ -272,8 +272,8 @@ class ColdSamplers:
 
     def __init__(self) -> None:
         self._flush = _l2_flush()
-        self._flush_alone = Batch("evict", [self._flush])
+        self._flush_alone = BatchSampler("evict", [self._flush])
 
     def sampler(self, name: str, call: Call) -> Callable[[], float]:
-        flush_and_call = Batch(name, [lambda: (self._flush(), call())])
+        flush_and_call = BatchSampler(name, [lambda: (self._flush(), call())])
         return lambda: flush_and_call() - self._flush_alone()

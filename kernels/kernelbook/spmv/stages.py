@@ -1,4 +1,5 @@
-"""The pipeline's driver: takes a matrix and a design through stages 1 to 4, to each part's `Format`."""
+"""Builds the stored form of a matrix from a design, by converting, blocking, laying out and compressing it.
+"""
 
 import functools
 from collections.abc import Hashable, Mapping

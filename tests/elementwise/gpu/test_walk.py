@@ -6,7 +6,7 @@ import torch
 
 import kernelbook as kb
 from kernelbook.checks.compare import same_bits
-from kernelbook.checks.inputs.layouts import Guarded, Layout
+from kernelbook.checks.inputs.layouts import Guarded, StridedLayout
 from kernelbook.checks.inputs.values import every_value, random_patterns, random_values
 from kernelbook.elementwise.add_n import gpu_sum, terms
 from kernelbook.elementwise.add_n.reference import add_n_reference
@@ -20,22 +20,27 @@ from kernelbook.runtime.compile.sass import opcodes
 
 #: An input's layout and an output's, with the kernel that they call for and whether its packs are whole.
 PAIRS = {
-    "half rows": (Layout((5, 64), 0, (128, 1)), None, "map_rows", True),
-    "rows less one": (Layout((11, 63), 0, (64, 1)), None, "map_rows", False),
-    "rows from one": (Layout((5, 64), 1, (72, 1)), None, "map_rows", False),
-    "a head": (Layout((3, 5, 16), 16, (480, 96, 1)), None, "map_rows", True),
-    "a broadcast row": (Layout((7, 40), 0, (0, 1)), None, "map_rows", True),
-    "a broadcast column": (Layout((40, 40), 0, (1, 0)), None, "map_rows", False),
-    "every other": (Layout((301,), 0, (2,)), None, "map_rows", False),
-    "reversed": (Layout((3, 37), 110, (-37, -1)), None, "map_rows", False),
-    "narrow rows": (Layout((50, 3), 0, (5, 1)), Layout((50, 3), 1, (7, 1)), "map_rows", False),
-    "three in four": (Layout((701, 3), 0, (4, 1)), None, "map_narrow", False),
-    "a few corners": (Layout((45, 2, 3), 1, (20, 5, 1)), Layout((45, 2, 3), 1), "map_narrow", False),
-    "into slices": (Layout((9, 35)), Layout((9, 35), 3, (41, 1)), "map_rows", False),
-    "transposed": (Layout((72, 136), 0, (1, 72)), None, "map_tiles", True),
-    "transposed, odd": (Layout((67, 131), 3, (1, 69)), None, "map_tiles", False),
-    "into a transpose": (Layout((33, 70)), Layout((33, 70), 0, (1, 33)), "map_tiles", False),
-    "channels last": (Layout((2, 24, 3, 16), 0, (1152, 1, 384, 24)), None, "map_tiles", True),
+    "half rows": (StridedLayout((5, 64), 0, (128, 1)), None, "map_rows", True),
+    "rows less one": (StridedLayout((11, 63), 0, (64, 1)), None, "map_rows", False),
+    "rows from one": (StridedLayout((5, 64), 1, (72, 1)), None, "map_rows", False),
+    "a head": (StridedLayout((3, 5, 16), 16, (480, 96, 1)), None, "map_rows", True),
+    "a broadcast row": (StridedLayout((7, 40), 0, (0, 1)), None, "map_rows", True),
+    "a broadcast column": (StridedLayout((40, 40), 0, (1, 0)), None, "map_rows", False),
+    "every other": (StridedLayout((301,), 0, (2,)), None, "map_rows", False),
+    "reversed": (StridedLayout((3, 37), 110, (-37, -1)), None, "map_rows", False),
+    "narrow rows": (StridedLayout((50, 3), 0, (5, 1)), StridedLayout((50, 3), 1, (7, 1)), "map_rows", False),
+    "three in four": (StridedLayout((701, 3), 0, (4, 1)), None, "map_narrow", False),
+    "a few corners": (
+        StridedLayout((45, 2, 3), 1, (20, 5, 1)),
+        StridedLayout((45, 2, 3), 1),
+        "map_narrow",
+        False,
+    ),
+    "into slices": (StridedLayout((9, 35)), StridedLayout((9, 35), 3, (41, 1)), "map_rows", False),
+    "transposed": (StridedLayout((72, 136), 0, (1, 72)), None, "map_tiles", True),
+    "transposed, odd": (StridedLayout((67, 131), 3, (1, 69)), None, "map_tiles", False),
+    "into a transpose": (StridedLayout((33, 70)), StridedLayout((33, 70), 0, (1, 33)), "map_tiles", False),
+    "channels last": (StridedLayout((2, 24, 3, 16), 0, (1152, 1, 384, 24)), None, "map_tiles", True),
 }
 
 
@@ -45,7 +50,9 @@ def laid_out(layout, dtype, seed=0):
 
 
 def result_in(layout, x):
-    return Guarded(np.full_like(x.values, np.nan), layout or Layout(x.values.shape), to_device, fill=0xA5)
+    return Guarded(
+        np.full_like(x.values, np.nan), layout or StridedLayout(x.values.shape), to_device, fill=0xA5
+    )
 
 
 @pytest.mark.parametrize("dtype", [float16, float32, float64], ids=str)
@@ -67,7 +74,9 @@ def test_each_view_gets_its_kernel_and_nothing_else_is_written(name, dtype):
 @pytest.mark.parametrize("name", PAIRS)
 def test_a_sum_of_views_and_plain_arrays(name):
     given, target, *_ = PAIRS[name]
-    xs = [laid_out(layout, float16, seed) for seed, layout in enumerate([given, Layout(given.shape)] * 3)]
+    xs = [
+        laid_out(layout, float16, seed) for seed, layout in enumerate([given, StridedLayout(given.shape)] * 3)
+    ]
     out = result_in(target, xs[0])
     inputs = terms.checked([x.array for x in xs])
     gpu_sum.run(gpu_sum.launch_spec(inputs, view(out.array), None), gpu_sum.arrays(inputs, view(out.array)))

@@ -12,12 +12,16 @@ ROW, COLUMN = T // 4, T % 4 * 2
 # Each sets %0 from %1, which is the lane. %2 is the address of the lane's 16 bytes of shared memory.
 CASES = {
     "add.u32 %0, %1, (1 << 4) + 0x10 * 010 - 6 / 2U;": T + 141,
-    ".reg .pred p, q; setp.lt.u32 p|q, %1, 5; selp.u32 %0, 1, 0, q; @ !q add.u32 %0, %0, 7;": np.where(T < 5, 7, 1),
-    ".reg .pred p<2>; setp.lt.u32 p0, %1, 5; setp.lt.and.u32 p1, %1, 9, !p0; selp.u32 %0, 1, 0, p1;": (T >= 5) & (T < 9),
+    ".reg .pred p, q; setp.lt.u32 p|q, %1, 5; selp.u32 %0, 1, 0, q; @ !q add.u32 %0, %0, 7;": np.where(
+        T < 5, 7, 1
+    ),
+    ".reg .pred p<2>; setp.lt.u32 p0, %1, 5; setp.lt.and.u32 p1, %1, 9, !p0; selp.u32 %0, 1, 0, p1;": (T >= 5)
+    & (T < 9),
     ".reg.b32 a; mov.u32 a, 1; { .reg .b32 a; mov.u32 a, 2; } add.u32 %0, %1, a;": T + 1,
     ".reg .b32 a; add.cc.u32 a, %1, -16; addc.cc.u32 a, -1, 0; addc.u32 %0, 4, 0;": 4 + (T >= 16),
     ".reg .b32 a; sub.cc.u32 a, %1, 16; subc.u32 %0, 4, 0;": 4 - (T < 16),
-    ".reg .b32 a; mad.lo.cc.u32 a, %1, 0x10000000, 0x80000000; madc.hi.u32 %0, %1, 0x10000000, 0;": (T + 8) // 16,
+    ".reg .b32 a; mad.lo.cc.u32 a, %1, 0x10000000, 0x80000000; madc.hi.u32 %0, %1, 0x10000000, 0;": (T + 8)
+    // 16,
     ".reg .f32 f; mov.f32 f, 1.5e1; add.f32 f, f, 0d3ff0000000000000; cvt.rzi.u32.f32 %0, f;": 0 * T + 16,
     ".reg .b8 a, b; mov.b32 {a, _, _, b}, %1; mov.b32 %0, {b, a, b, a};": T * 0x01000100,
     ".reg .pred p; shfl.sync.up.b32 %0|p, %1, 3, 0, -1; @!p mov.u32 %0, 99;": np.where(T < 3, 99, T - 3),
@@ -26,7 +30,8 @@ CASES = {
     "lop3.b32 %0, %1, 12, 1, (0xf0 & 0xcc) | 0xaa;": T & 12 | 1,
     ".reg .b32 i; and.b32 i, %1, 1; both: .branchtargets even, odd; mov.u32 %0, 0; brx.idx i, both;"
     "even: add.u32 %0, %0, 5; odd: add.u32 %0, %0, 1;": 6 - T % 2 * 5,
-    "movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;": (ROW % 2 == 0) * ((COLUMN * 4 + ROW // 2) * 0x10001 + 0x40000),
+    "movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;": (ROW % 2 == 0)
+    * ((COLUMN * 4 + ROW // 2) * 0x10001 + 0x40000),
     "stmatrix.sync.aligned.m8n8.x1.shared.b16 [%2], {%1}; bar.warp.sync -1;"
     "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%2];": T,
     ".reg .b64 policy; createpolicy.fractional.L2::evict_last.b64 policy, 1.0; griddepcontrol.wait;"

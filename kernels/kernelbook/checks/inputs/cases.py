@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kernelbook.checks.compare import is_integer
-from kernelbook.checks.inputs.layouts import Layout
+from kernelbook.checks.inputs.layouts import StridedLayout
 from kernelbook.checks.inputs.values import (
     every_value,
     from_normal,
@@ -45,7 +45,7 @@ class Case:
     check: str
     inputs: tuple[np.ndarray, ...]
     #: Those of the inputs, and then those of the outputs.
-    layouts: tuple[Layout, ...]
+    layouts: tuple[StridedLayout, ...]
     #: The positions of the inputs that the kernel updates.
     in_place: tuple[int, ...] = ()
     #: The call is `fn(x, x)`: the only input is passed again as the output.
@@ -64,7 +64,7 @@ class Case:
     backward_errors: tuple[float, ...] = ()
 
     @property
-    def output_layouts(self) -> tuple[Layout, ...]:
+    def output_layouts(self) -> tuple[StridedLayout, ...]:
         return self.layouts[len(self.inputs) :]
 
     @property
@@ -109,14 +109,14 @@ def ordinary(dtype: np.dtype, shape: int | tuple[int, ...], seed: int = 0) -> np
     return np.asarray(random_values(dtype, shape, seed) * dtype.type(0.5))
 
 
-def unary(check: str, values: np.ndarray, x: Layout, out: Layout | None) -> Case:
+def unary(check: str, values: np.ndarray, x: StridedLayout, out: StridedLayout | None) -> Case:
     """A call of an elementwise function of one array. With no `out`, the result goes over `x`."""
     return Case(check, (values,), (x, out or x), aliased=out is None, elementwise=True)
 
 
 def dense(check: str, values: np.ndarray) -> Case:
     """The same, with both arrays aligned and contiguous."""
-    return unary(check, values, Layout(values.shape), Layout(values.shape))
+    return unary(check, values, StridedLayout(values.shape), StridedLayout(values.shape))
 
 
 def _extreme(check: str, values: np.ndarray) -> Case:
@@ -158,26 +158,28 @@ def shapes(dtype: np.dtype) -> Iterator[Case]:
 def in_place(dtype: np.dtype) -> Iterator[Case]:
     """With tails too: a last pack that overlaps the one before it is right unless `out` is `x`."""
     for length in sorted([_WHOLE_PACKS, 1024, *LENGTHS]):
-        yield unary("in place", ordinary(dtype, length), Layout((length,)), None)
+        yield unary("in place", ordinary(dtype, length), StridedLayout((length,)), None)
 
 
 def offsets(dtype: np.dtype) -> Iterator[Case]:
     for length in 8, 1024, 1025:
         values = ordinary(dtype, length)
         for x_offset, out_offset in (1, 0), (0, 1), (3, 3), (5, 2):
-            yield unary("offsets", values, Layout((length,), x_offset), Layout((length,), out_offset))
-        yield unary("offsets", values, Layout((length,), 3), None)
-    half_aligned = Layout((1025,), HALF_PACK_BYTES // dtype.itemsize)
+            yield unary(
+                "offsets", values, StridedLayout((length,), x_offset), StridedLayout((length,), out_offset)
+            )
+        yield unary("offsets", values, StridedLayout((length,), 3), None)
+    half_aligned = StridedLayout((1025,), HALF_PACK_BYTES // dtype.itemsize)
     yield unary("offsets", values, half_aligned, half_aligned)
 
 
 def strides(dtype: np.dtype) -> Iterator[Case]:
-    every_other, reversed_ = Layout((8,), 0, (2,)), Layout((8,), 7, (-1,))
-    transposed, columns = Layout((4, 6), 0, (1, 4)), Layout((8, 5), 2, (16, 1))
-    permuted, broadcast = Layout((4, 2, 3), 0, (1, 16, 5)), Layout((4, 8), 0, (0, 1))
+    every_other, reversed_ = StridedLayout((8,), 0, (2,)), StridedLayout((8,), 7, (-1,))
+    transposed, columns = StridedLayout((4, 6), 0, (1, 4)), StridedLayout((8, 5), 2, (16, 1))
+    permuted, broadcast = StridedLayout((4, 2, 3), 0, (1, 16, 5)), StridedLayout((4, 8), 0, (0, 1))
     for layout in every_other, reversed_, transposed, columns, permuted, broadcast:
         # By position, so that elements which share memory have one value.
-        values, plain = ordinary(dtype, 128)[layout.positions()], Layout(layout.shape)
+        values, plain = ordinary(dtype, 128)[layout.positions()], StridedLayout(layout.shape)
         yield unary("strides", values, layout, plain)
         if layout is not broadcast:
             yield unary("strides", values, plain, layout)
@@ -205,8 +207,8 @@ def specials_elsewhere(dtype: np.dtype, strided: bool) -> Iterator[Case]:
     for start in range(0, values.size, 3):  # shorter than a pack
         yield _extreme(check, values[start : start + 3])
     values = np.resize(values, 256)
-    for layout in Layout((256,), 1), *([Layout((256,), 0, (2,))] if strided else []):
-        yield replace(unary(check, values, layout, Layout((256,))), extreme=True)
+    for layout in StridedLayout((256,), 1), *([StridedLayout((256,), 0, (2,))] if strided else []):
+        yield replace(unary(check, values, layout, StridedLayout((256,))), extreme=True)
 
 
 def every_case(dtype: np.dtype, strided: bool = True) -> Iterator[Case]:

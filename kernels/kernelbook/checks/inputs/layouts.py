@@ -18,7 +18,7 @@ _GUARD_ELEMENTS = 2**13
 
 
 @dataclass(frozen=True)
-class Layout:
+class StridedLayout:
     """Where an array lies in its allocation. Offset and strides count elements; no strides means C order."""
 
     shape: tuple[int, ...]
@@ -57,7 +57,7 @@ class Layout:
 class Guarded:
     """`values` in a layout, with the byte `fill` everywhere around and between them."""
 
-    def __init__(self, values: np.ndarray, layout: Layout, place: Place, fill: int = 0x5A) -> None:
+    def __init__(self, values: np.ndarray, layout: StridedLayout, place: Place, fill: int = 0x5A) -> None:
         self._layout, self._place = layout, place
         length = layout.last_position + 1 + 2 * _GUARD_ELEMENTS
         self._initial = np.full(length * values.itemsize, fill, np.uint8).view(values.dtype)

@@ -1,4 +1,5 @@
-"""Rows of values that break reductions: huge, tiny, constant, masked with -inf, tied, holding a NaN.
+"""Test rows for kernels such as softmax and LayerNorm: huge, tiny, constant, masked with -inf, tied, holding
+a NaN.
 
 Each kind of row has several variants. The rows of an array take the variants in turn.
 """

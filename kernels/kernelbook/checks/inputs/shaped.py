@@ -11,7 +11,7 @@ import numpy as np
 from kernelbook.checks.compare import is_integer
 from kernelbook.checks.inputs import cases, rows
 from kernelbook.checks.inputs.cases import Case
-from kernelbook.checks.inputs.layouts import Layout
+from kernelbook.checks.inputs.layouts import StridedLayout
 from kernelbook.checks.inputs.signature import ShapeSignature, Sizes, extent
 from kernelbook.checks.inputs.values import from_normal, special_values
 from kernelbook.checks.inputs.views import in_other_layouts
@@ -117,7 +117,7 @@ class CaseGenerator:
         return Case(
             check,
             tuple(inputs[position] for position in sorted(inputs)),
-            tuple(map(Layout, shapes)),
+            tuple(map(StridedLayout, shapes)),
             in_place=signature.in_place,
             extreme=extreme,
             supplied=frozenset(self.makers),
@@ -264,7 +264,7 @@ class CaseGenerator:
         for sweep in cases.sweep(self.dtype) if alone and self.generated else ():
             sizes = signature.bind({width: 1024, batch: 1})
             sizes = signature.bind(sizes | {batch: -(-(2**16) // signature.elements(sizes))})
-            layouts = tuple(map(Layout, signature.shapes(sizes)))
+            layouts = tuple(map(StridedLayout, signature.shapes(sizes)))
             if math.prod(layouts[0].shape) >= sweep.size:
                 inputs = [np.resize(sweep.inputs[0], layouts[0].shape)]
                 yield replace(

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernelbook.checks.inputs.cases import HALF_PACK_BYTES, REPEATED_RUNS, Case
-from kernelbook.checks.inputs.layouts import Layout
+from kernelbook.checks.inputs.layouts import StridedLayout
 
 
 def in_other_layouts(bases: Sequence[Case], strided: bool) -> Iterator[Case]:
@@ -20,8 +20,8 @@ def in_other_layouts(bases: Sequence[Case], strided: bool) -> Iterator[Case]:
         shapes = dict(enumerate(layout.shape for layout in case.layouts))
         for offset in dict.fromkeys([1, _half_pack(case)]):
             for position, shape in shapes.items():
-                yield _with(case, "offsets", {position: Layout(shape, offset)})
-        yield _with(case, "offsets", {i: Layout(shape, 2 + i) for i, shape in shapes.items()})
+                yield _with(case, "offsets", {position: StridedLayout(shape, offset)})
+        yield _with(case, "offsets", {i: StridedLayout(shape, 2 + i) for i, shape in shapes.items()})
     for case in bases if strided else ():
         shapes = dict(enumerate(layout.shape for layout in case.layouts))
         for position, shape in shapes.items():
@@ -36,21 +36,21 @@ def _half_pack(case: Case) -> int:
     return max(HALF_PACK_BYTES // case.inputs[0].itemsize, 1)
 
 
-def _padded(shape: tuple[int, ...], gap: int) -> Layout:
+def _padded(shape: tuple[int, ...], gap: int) -> StridedLayout:
     """Rows cut from wider ones."""
-    return Layout(shape, 0, Layout((*shape[:-1], shape[-1] + gap)).steps)
+    return StridedLayout(shape, 0, StridedLayout((*shape[:-1], shape[-1] + gap)).steps)
 
 
-def _strided_layouts(shape: tuple[int, ...], half_pack: int) -> Iterator[Layout]:
+def _strided_layouts(shape: tuple[int, ...], half_pack: int) -> Iterator[StridedLayout]:
     if len(shape) > 1:
         for gap in dict.fromkeys([16, half_pack, 1]):  # only the first keeps every row aligned
             yield _padded(shape, gap)
-        yield Layout(shape, 0, Layout(shape[::-1]).steps[::-1])
+        yield StridedLayout(shape, 0, StridedLayout(shape[::-1]).steps[::-1])
     if len(shape) > 2:  # as when heads and tokens are swapped, which leaves each row contiguous
-        *outer, first, second, last = Layout((*shape[:-3], shape[-2], shape[-3], shape[-1])).steps
-        yield Layout(shape, 0, (*outer, second, first, last))
+        *outer, first, second, last = StridedLayout((*shape[:-3], shape[-2], shape[-3], shape[-1])).steps
+        yield StridedLayout(shape, 0, (*outer, second, first, last))
     if shape:
-        yield Layout(shape, 0, tuple(2 * step for step in Layout(shape).steps))
+        yield StridedLayout(shape, 0, tuple(2 * step for step in StridedLayout(shape).steps))
 
 
 def _broadcast(case: Case) -> Iterator[Case]:
@@ -59,10 +59,10 @@ def _broadcast(case: Case) -> Iterator[Case]:
         if values.ndim > 1 and position not in {*case.supplied, *case.in_place}:
             inputs = list(case.inputs)
             inputs[position] = np.broadcast_to(values[:1], values.shape).copy()
-            layout = Layout(values.shape, 0, (0, *Layout(values.shape).steps[1:]))
+            layout = StridedLayout(values.shape, 0, (0, *StridedLayout(values.shape).steps[1:]))
             yield _with(replace(case, inputs=tuple(inputs)), "strides", {position: layout})
 
 
-def _with(case: Case, check: str, changes: Mapping[int, Layout]) -> Case:
+def _with(case: Case, check: str, changes: Mapping[int, StridedLayout]) -> Case:
     layouts = tuple(changes.get(position, layout) for position, layout in enumerate(case.layouts))
     return replace(case, check=check, layouts=layouts)

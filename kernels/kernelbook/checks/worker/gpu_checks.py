@@ -12,9 +12,9 @@ import numpy as np
 
 from kernelbook.checks.failure import REFUSED, Failure
 from kernelbook.checks.inputs.cases import Case
-from kernelbook.checks.trial import Function, Runs, guarded_arguments, scramble_inputs
+from kernelbook.checks.run_case import Function, Runs, guarded_arguments, scramble_inputs
 from kernelbook.checks.worker.kernel_under_test import KernelUnderTest
-from kernelbook.measure.data import random_on_gpu
+from kernelbook.measure.inputs import random_on_gpu
 from kernelbook.measure.roof import IMPOSSIBLE_SHARE, against_roof
 from kernelbook.measure.timer import SHARED, Contender, Gate, Row, card_is_shared
 from kernelbook.runtime import gpu

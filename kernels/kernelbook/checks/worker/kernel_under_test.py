@@ -13,7 +13,7 @@ import numpy as np
 
 from kernelbook.checks.failure import KILLED_CONTEXT, RAISED, REFUSED, TOO_LARGE, Failure
 from kernelbook.checks.inputs.cases import Case
-from kernelbook.checks.trial import Function, Runs, caught
+from kernelbook.checks.run_case import Function, Runs, fault_as_failure
 from kernelbook.checks.worker import pickling
 from kernelbook.runtime import emulator, gpu
 from kernelbook.runtime.arrays.transfer import as_torch
@@ -44,8 +44,8 @@ class KernelUnderTest:
         self.fn(*self.converted(arrays))
 
 
-#: One way to run a kernel on a case, given what its outputs hold at first. The usual one is `trial.run`.
-Harness = Callable[[KernelUnderTest, Case, Sequence[np.ndarray]], Runs | Failure]
+#: One way to run a kernel on a case, given what its outputs hold at first. The usual one is `harness.run`.
+RunCase = Callable[[KernelUnderTest, Case, Sequence[np.ndarray]], Runs | Failure]
 
 
 @dataclass(frozen=True)
@@ -85,14 +85,14 @@ def load(
 
 
 def attempt(
-    kernel: KernelUnderTest, harness: Harness, case: Case, outputs: Sequence[np.ndarray], steps: int | None
+    kernel: KernelUnderTest, run_case: RunCase, case: Case, outputs: Sequence[np.ndarray], steps: int | None
 ) -> Attempt:
     """Run a case. All its launches on the emulator share a budget of `steps`, if one is given."""
     launches: list[None] = []
     with observing(lambda launch: launches.append(None)), emulator.step_budget(steps) as budget:
         try:
             with _torch_sums_in_float32():
-                outcome = harness(kernel, case, outputs)
+                outcome = run_case(kernel, case, outputs)
         except Exception as error:
             outcome = _as_failure(error, case)
     # The launcher may have caught the emulator's error and fallen back on other code.
@@ -159,7 +159,7 @@ def _torch_sums_in_float32() -> Iterator[None]:
 
 def _as_failure(error: Exception, case: Case) -> Failure:
     if isinstance(error, emulator.KernelFault):
-        return caught(error, case)
+        return fault_as_failure(error, case)
     if isinstance(error, emulator.TooMuchWorkError):
         return Failure(case.check, TOO_LARGE, str(case), str(error), cause=TOO_LARGE)
     try:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelbook.checks import trial
+from kernelbook.checks import harness
 from kernelbook.checks.failure import REFUSED, Failure
 from kernelbook.checks.inputs.cases import Case
 from kernelbook.checks.worker.kernel_under_test import KernelUnderTest, observing
@@ -21,8 +21,9 @@ _ADDRESSES = range(2**32, 2**56)
 
 def run_with_replay(
     kernel: KernelUnderTest, case: Case, outputs: Sequence[np.ndarray]
-) -> trial.Runs | Failure:
-    """`trial.run`, with each launch first run on host copies. A fault there is left in the emulator's budget.
+) -> harness.Runs | Failure:
+    """`harness.run`, with each launch first run on host copies. A fault there is left in the emulator's
+    budget.
 
     If the emulator cannot run one of the launches, a refusal comes back that says why.
     """
@@ -42,7 +43,7 @@ def run_with_replay(
             obstacles.append(str(error))
 
     with observing(replay):
-        outcome = trial.run(kernel, case, outputs)
+        outcome = harness.run(kernel, case, outputs)
     return Failure(case.check, REFUSED, str(case), obstacles[0]) if obstacles else outcome
 
 

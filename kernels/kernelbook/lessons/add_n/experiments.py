@@ -1,4 +1,5 @@
-"""What the chapter on the fused sum measures."""
+"""The experiments of the chapter on the fused sum, which it runs live on a GPU or shows from their records.
+"""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -22,7 +23,7 @@ from kernelbook.lessons.kit.experiment import Experiment, Result
 from kernelbook.lessons.kit.inspection import bound
 from kernelbook.lessons.kit.targets import Target, time_ratio
 from kernelbook.lessons.kit.unary import OURS
-from kernelbook.measure.data import fitting, random_on_gpu
+from kernelbook.measure.inputs import fitting, random_on_gpu
 from kernelbook.measure.roof import COPY, against_roof
 from kernelbook.measure.timer import Call, Row, time_python
 from kernelbook.runtime.arrays.dtypes import float32

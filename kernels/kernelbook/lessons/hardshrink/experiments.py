@@ -1,4 +1,4 @@
-"""What the hardshrink chapter measures."""
+"""The experiments of the hardshrink chapter, which it runs live on a GPU or shows from their records."""
 
 import itertools
 from collections.abc import Callable, Iterator

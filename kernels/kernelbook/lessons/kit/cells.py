@@ -1,6 +1,4 @@
-"""Loads a chapter's kernels without Jupyter, for tests and `make record`, by running its cells tagged
-`kernel`.
-"""
+"""Loads a chapter's kernels for tests and `make record`, by running its cells that are tagged `kernel`."""
 
 import functools
 import json

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernelbook.checks.failure import Failure
+from kernelbook.checks.harness import Function, fault_as_failure, first_failure
 from kernelbook.checks.inputs.cases import Case
-from kernelbook.checks.trial import Failure, Function, Reference, caught, first_failure
+from kernelbook.checks.reference import Reference
 from kernelbook.lessons.kit.exercise import expect
 from kernelbook.measure.timer import Contender
 from kernelbook.runtime import gpu
@@ -50,7 +52,7 @@ def check(run: Function, reference: Reference, cases: Iterable[Case], max_ulp: i
                 if failure := first_failure(run, reference, [case], max_ulp, place):
                     return failure
             except KernelFault as fault:
-                return caught(fault, case)
+                return fault_as_failure(fault, case)
     return None
 
 

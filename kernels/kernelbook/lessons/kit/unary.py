@@ -12,7 +12,7 @@ from kernelbook.elementwise.gpu import geometry
 from kernelbook.elementwise.unary import Unary
 from kernelbook.lessons.kit.experiment import Experiment, Result
 from kernelbook.lessons.kit.targets import Target, time_ratio
-from kernelbook.measure.data import fitting, random_pair
+from kernelbook.measure.inputs import fitting, random_pair
 from kernelbook.measure.roof import COPY, against_roof
 from kernelbook.measure.timer import Call, Contender, Row, time_python
 from kernelbook.runtime.arrays.dtypes import bfloat16, bits, float16, float32

@@ -10,7 +10,7 @@ from kernelbook.lessons.kit.experiment import Experiment
 from kernelbook.lessons.kit.inspection import bound
 from kernelbook.measure import roof
 from kernelbook.measure.benchmark import benchmark
-from kernelbook.measure.data import fitting, random_pair
+from kernelbook.measure.inputs import fitting, random_pair
 from kernelbook.measure.roof import COPY, ROOF, against_roof, score
 from kernelbook.measure.timer import EVICT, GATE, Call, Contender, Row, interleave, time_device, time_python
 from kernelbook.runtime import gpu

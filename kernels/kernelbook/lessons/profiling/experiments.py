@@ -8,12 +8,12 @@ import pandas as pd
 import torch
 
 from kernelbook.checks.compare import same_bits
-from kernelbook.checks.trial import Function
+from kernelbook.checks.harness import Function
 from kernelbook.lessons.kit.experiment import Experiment, Result
 from kernelbook.lessons.kit.inspection import bound
 from kernelbook.lessons.kit.targets import Target
 from kernelbook.lessons.profiling import capture, small_model
-from kernelbook.measure.data import fitting, random_on_gpu
+from kernelbook.measure.inputs import fitting, random_on_gpu
 from kernelbook.measure.roof import COPY, ROOF, copy
 from kernelbook.measure.timer import Call, Contender, Row
 from kernelbook.profiling import report

@@ -13,7 +13,7 @@ from kernelbook.elementwise.add_n.terms import Term
 from kernelbook.elementwise.hardshrink.operation import HARDSHRINK
 from kernelbook.elementwise.tanh.operation import TANH
 from kernelbook.lessons.profiling import capture
-from kernelbook.measure.data import fitting
+from kernelbook.measure.inputs import fitting
 from kernelbook.measure.roof import COPY, ROOF, copy
 from kernelbook.measure.timer import Row, time_python
 from kernelbook.profiling import report, summarise

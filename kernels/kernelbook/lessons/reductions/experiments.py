@@ -1,4 +1,5 @@
-"""What the chapter on row reductions measures."""
+"""The experiments of the chapter on row reductions, which it runs live on a GPU or shows from their records.
+"""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ from kernelbook.lessons.kit.experiment import Experiment, Result
 from kernelbook.lessons.kit.targets import Target, time_ratio
 from kernelbook.lessons.reductions import nsight
 from kernelbook.lessons.reductions.trials import Reference, Run
-from kernelbook.measure.data import fitting, random_on_gpu
+from kernelbook.measure.inputs import fitting, random_on_gpu
 from kernelbook.measure.roof import COPY, against_roof
 from kernelbook.measure.timer import Call, Contender, Row
 from kernelbook.runtime import gpu

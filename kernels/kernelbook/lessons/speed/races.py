@@ -14,7 +14,7 @@ import torch
 
 import kernelbook as kb
 from kernelbook.checks.inputs.values import random_values
-from kernelbook.measure.data import fitting, random_on_gpu
+from kernelbook.measure.inputs import fitting, random_on_gpu
 from kernelbook.measure.timer import Call
 from kernelbook.runtime.arrays.dtypes import bfloat16, float16, float32, float64
 from kernelbook.runtime.arrays.transfer import as_torch

@@ -1,4 +1,4 @@
-"""What the chapter on formats measures."""
+"""The experiments of the chapter on formats, which it runs live on a GPU or shows from their records."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from kernelbook.lessons.kit.experiment import Experiment, Result
 from kernelbook.lessons.kit.targets import Target, time_ratio
 from kernelbook.lessons.spmv_templates import racing
 from kernelbook.lessons.spmv_templates.matrices import NONZEROS, side_by_side
-from kernelbook.measure.data import fitting
+from kernelbook.measure.inputs import fitting
 from kernelbook.measure.timer import Row
 from kernelbook.spmv.building import build
 from kernelbook.spmv.matrix.families import FAMILIES, generate

@@ -1,4 +1,4 @@
-"""What the chapter on layouts measures."""
+"""The experiments of the chapter on layouts, which it runs live on a GPU or shows from their records."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping

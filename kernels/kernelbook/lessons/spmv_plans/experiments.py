@@ -15,7 +15,7 @@ from kernelbook.lessons.kit.targets import time_ratio
 from kernelbook.lessons.spmv_templates.matrices import side_by_side
 from kernelbook.lessons.spmv_tuner.kinds import uniform
 from kernelbook.lessons.spmv_tuner.sets import GeneratedMatrix
-from kernelbook.measure.data import fitting
+from kernelbook.measure.inputs import fitting
 from kernelbook.measure.timer import Row, time_device, time_python
 from kernelbook.runtime.arrays.dtypes import float32, float64
 from kernelbook.spmv.building import build

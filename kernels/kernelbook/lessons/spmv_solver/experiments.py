@@ -1,4 +1,6 @@
-"""What the chapter on conjugate gradients measures."""
+"""The experiments of the chapter on conjugate gradients, which it runs live on a GPU or shows from their
+records.
+"""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping

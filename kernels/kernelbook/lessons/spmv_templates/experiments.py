@@ -1,4 +1,4 @@
-"""What the chapter on templates measures."""
+"""The experiments of the chapter on templates, which it runs live on a GPU or shows from their records."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelbook.measure.data import fitting
+from kernelbook.measure.inputs import fitting
 from kernelbook.spmv.matrix.families import generate
 
 NONZEROS = 16_000_000

@@ -1,4 +1,4 @@
-"""What the chapter on the tuner measures."""
+"""The experiments of the chapter on the tuner, which it runs live on a GPU or shows from their records."""
 
 import functools
 import os

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from kernelbook.checks.trial import Function
+from kernelbook.checks.harness import Function
 from kernelbook.lessons.kit.inspection import compiled
 from kernelbook.lessons.kit.rungs import Rung
 from kernelbook.lessons.tanh.search import LIMIT

@@ -1,4 +1,4 @@
-"""What the tanh chapter measures."""
+"""The experiments of the tanh chapter, which it runs live on a GPU or shows from their records."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +16,7 @@ from kernelbook.lessons.kit.rungs import Rung
 from kernelbook.lessons.kit.targets import Target, time_ratio
 from kernelbook.lessons.kit.unary import UnaryBenchmark, library_targets
 from kernelbook.lessons.tanh import survey, sweep
-from kernelbook.measure.data import fitting, random_pair
+from kernelbook.measure.inputs import fitting, random_pair
 from kernelbook.measure.roof import COPY, against_roof
 from kernelbook.measure.timer import Call, Row
 from kernelbook.runtime import gpu

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from kernelbook.checks.harness import Function
 from kernelbook.checks.report import Report
-from kernelbook.checks.trial import Function
 from kernelbook.lessons.kit.experiment import Experiment
 from kernelbook.lessons.kit.unary import largest
 from kernelbook.measure.benchmark import Benchmark
-from kernelbook.measure.data import random_pair
+from kernelbook.measure.inputs import random_pair
 from kernelbook.measure.roof import COPY, against_roof
 from kernelbook.measure.timer import Call, Contender, Row
 from kernelbook.runtime.arrays.dtypes import bfloat16

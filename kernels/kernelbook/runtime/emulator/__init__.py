@@ -20,7 +20,7 @@ import numpy as np
 from kernelbook.runtime.arrays.views import HOST, View
 from kernelbook.runtime.emulator import library
 from kernelbook.runtime.emulator.errors import KernelFault, TooMuchWorkError, UnsupportedInstructionError
-from kernelbook.runtime.emulator.loading import PtxKernel, AssembledKernel, bytes_of, load
+from kernelbook.runtime.emulator.loading import AssembledKernel, PtxKernel, bytes_of, load
 from kernelbook.runtime.text import printable
 
 __all__ = ["KernelFault", "TooMuchWorkError", "UnsupportedInstructionError", "run", "step_budget"]

@@ -11,7 +11,14 @@ from dataclasses import dataclass
 from kernelbook.runtime.emulator import analysis, contraction, lowering, parsing, speculation
 from kernelbook.runtime.emulator.block_order import sort_blocks
 from kernelbook.runtime.emulator.dataflow import Dataflow
-from kernelbook.runtime.emulator.parsing import PtxFunction, FunctionName, Instruction, Label, Operand, Variable
+from kernelbook.runtime.emulator.parsing import (
+    FunctionName,
+    Instruction,
+    Label,
+    Operand,
+    PtxFunction,
+    Variable,
+)
 from kernelbook.runtime.text import printable
 
 # The windows of addresses and their slots, as in `interpreter/machine.h`.

@@ -103,7 +103,12 @@ def lower(
         yield rewritten(opcode, results + [_CARRY] * (".cc" in opcode), sources + carried)
     elif name in ("ld", "st") and ".param" in opcode:
         base, offset = sources[:2]
-        if isinstance(base, Variable) and base in arguments and isinstance(offset, int) and 0 <= offset < base.size:
+        if (
+            isinstance(base, Variable)
+            and base in arguments
+            and isinstance(offset, int)
+            and 0 <= offset < base.size
+        ):
             yield rewritten(f"ld.argument{opcode[2:]}", results, [arguments[base] + offset])
         else:  # a call's parameters are in local memory
             is_local = base not in arguments if isinstance(base, Variable) else not in_kernel

@@ -1,4 +1,7 @@
-"""Checking a launch against the kernel's signature. CuPy checks nothing: 0.5 for a `float` arrives as 0."""
+"""Checks a launch's grid and arguments against the kernel's signature, and converts numbers to its types.
+
+The driver and CuPy pass bytes unchecked. A Python 0.5 is a double, whose low half a `float` would read as 0.
+"""
 
 import numbers
 import operator

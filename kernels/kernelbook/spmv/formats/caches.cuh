@@ -1,5 +1,5 @@
 #pragma once
-// How the matrix passes through the caches.
+// Loads of the matrix with cache hints: a part of it can be kept in L2 between products, while the rest streams.
 
 template <int BYTES> struct WordOf;
 template <> struct WordOf<1> { using Type = unsigned char; };

@@ -1,5 +1,6 @@
 #pragma once
-// The forms that an index array can take. A kernel writes a.name[i], whichever it is.
+// The forms that an index array can take: stored, or replaced by a formula. Each has operator[], so a kernel
+// reads them all alike. The comments in square brackets mark a listing that the book shows.
 
 // [forms]
 template <class Narrow> struct Stored {

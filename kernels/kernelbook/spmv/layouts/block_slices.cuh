@@ -1,7 +1,8 @@
 #pragma once
 #include "spmv/sums.cuh"
 
-// Layout: a slice for each block, so entry j of its run t is j * width + t slots in.
+// The layout block_slices, which is sliced ELL: the non-zeros of each block's threads are interleaved.
+// Thread t's j-th non-zero is j * width + t slots into the block's slice, which is `width` threads wide.
 template <class A, class Reduction>
 __device__ void block_slices(const A& a, Input<A> x, int block, Reduction reduce) {
   const int first_run = a.block_first_run[block];

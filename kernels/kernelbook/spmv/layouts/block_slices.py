@@ -1,6 +1,7 @@
 """The layout `block_slices` (sliced ELL, with a slice for each block).
 
-A block's runs are padded to one length and interleaved. The template `shared_block_slices` uses it too.
+The non-zeros of a block's threads are padded to one length and interleaved. The template
+`shared_block_slices` uses it too.
 """
 
 from kernelbook.spmv.blocking import Blocking, Cuts

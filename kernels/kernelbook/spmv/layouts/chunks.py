@@ -1,7 +1,8 @@
 """Chunks, the storage unit of `column_lists`, `column_panels` and `column_sweeps`.
 
-A chunk is what one warp reads in one pass: 32 runs of equal length. This module orders a chunk's entries for
-vector loads, and stores its columns as 16-bit offsets from a base.
+A chunk is the non-zeros that one warp loads at a time, the same number for each of its 32 threads. This
+module orders them for vector loads, and stores their columns as 16-bit offsets from a base column of the
+chunk's.
 """
 
 from typing import NamedTuple

@@ -1,10 +1,11 @@
 #pragma once
 #include "spmv/sums.cuh"
-// Layout: a block gathers the columns that its rows use into shared memory, once each and in order.
-// An entry stores its place in that copy, instead of a column.
-// Each thread takes an equal run of entries, wherever rows end.
+// The layout column_lists: a block copies the elements of x that its rows use into shared memory, once each.
+// A non-zero stores its element's place in that copy, instead of a column.
+// Each thread takes the same number of non-zeros, without regard to where the rows end.
 
-// One lane's columns from the next A::gathers groups of the block's list. A group is 32 columns that share a base.
+// The columns that one lane copies in one step: one from each of A::gathers groups of the block's list.
+// A group is 32 columns, stored as offsets from one base column.
 template <class A> struct Listed {
   int column[A::gathers];
   __device__ Listed(const A& a, int group) {

@@ -1,6 +1,7 @@
 #pragma once
 #include "spmv/sums.cuh"
-// Layout: a warp takes chunks of 32 equal runs, all in one panel of columns, whose x is in shared memory.
+// The layout column_panels: a block keeps the part of x for one panel of columns in shared memory.
+// Each of its warps takes chunks of the panel's non-zeros, with the same number for every lane.
 
 constexpr int RUN = 8, CHUNK = 32 * RUN;  // as in column_panels.py
 

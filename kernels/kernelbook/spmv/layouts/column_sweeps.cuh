@@ -1,6 +1,7 @@
 #pragma once
 #include "spmv/sums.cuh"
-// Layout: a block keeps a band of y in shared memory, and each warp sweeps a stretch of the band's entries in column order.
+// The layout column_sweeps: a block keeps the part of y for one band of rows in shared memory.
+// Each warp takes a stretch of the band's non-zeros in column order, so that its reads of x lie close together.
 
 constexpr int SWEPT = 4;  // a thread's entries in one chunk: RUN in column_sweeps.py
 constexpr int FOR_PADS = 32;  // the first sums, one for each lane, are thrown away

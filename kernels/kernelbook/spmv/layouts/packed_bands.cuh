@@ -1,6 +1,7 @@
 #pragma once
 #include "spmv/sums.cuh"
-// Layout: rows of tiles go to blocks, teams and threads by their length, all in one launch.
+// The layout packed_bands, which packed_bands.py describes. In one launch, a long row goes to a block,
+// a middling one to a team of a warp's lanes, and a short one to a thread.
 // In a compressed format each a.has_... is a constant, so what the matrix does not use is not compiled.
 
 constexpr int ELSEWHERE = 255;  // in place of a row's count: a team or a block has this row

@@ -1,9 +1,9 @@
 """The layout `packed_bands`, which stores less than a 32-bit column index for each non-zero.
 
 It cuts the matrix into square tiles, which are single entries unless the matrix has dense blocks. Each row of
-tiles goes to a thread, a team of lanes or a block, by its length. Each tile is stored in the cheapest of
-three sections: *diagonal*, with one column for a whole diagonal; *near*, with an 8- or 16-bit offset; or
-*far*, with its whole column.
+tiles goes to a thread, a team of a warp's lanes or a thread block, by its length. Each tile is stored in the
+cheapest of three sections: *diagonal*, with one column-minus-row for a whole diagonal; *near*, with an 8- or
+16-bit offset from a base column; or *far*, with its whole column.
 """
 
 from typing import NamedTuple

@@ -1,7 +1,7 @@
 """Padding and interleaving for the sliced ELL layouts: `warp_slices`, `block_slices` and `one_slice`.
 
-A slice stores the first entry of each of its runs, then the second of each, and so on. Neighbouring threads
-then read neighbouring slots, so their loads coalesce.
+A slice is a group of threads' non-zeros. It stores the first non-zero of each thread, then the second of
+each, and so on. Neighbouring threads then read neighbouring slots, so their loads coalesce.
 """
 
 from typing import NamedTuple

@@ -1,7 +1,8 @@
 #pragma once
 #include "spmv/sums.cuh"
 
-// Layout: a block's warps take its units in turn. A unit is one wide slice, or slices of 32 runs end to end.
+// The layout warp_slices, which is SELL-32: the non-zeros of each warp's threads are interleaved, as a slice.
+// A block's warps take its units in turn. A unit is one wide slice, or several slices of 32 threads end to end.
 template <class A, class Reduction>
 __device__ void warp_slices(const A& a, Input<A> x, int block, Reduction reduce) {
   const Team warp(32);

@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from kernelbook.checks.compare import FAR, is_integer, spell, ulp_distance
+from kernelbook.checks.compare import FAR, format_value, is_integer, ulp_distance
 from kernelbook.checks.failure import (
     ILLEGAL_ACCESS,
     RUNS_DIFFER,
@@ -32,7 +32,7 @@ Runs = list[list[np.ndarray]]
 _Finding = tuple[str, str] | None
 
 
-def caught(fault: KernelFault, case: Case) -> Failure:
+def fault_as_failure(fault: KernelFault, case: Case) -> Failure:
     """A fault that the emulator stopped, as a failure of this case."""
     kind = (
         ILLEGAL_ACCESS if fault.kind in ("out of bounds", "misaligned address", "read-only") else fault.kind
@@ -176,7 +176,7 @@ def _changed_input(case: Case, position: int, now: np.ndarray) -> _Finding:
     at, label = _first(changed)
     return (
         "input changed",
-        f"{case.name(position)}{label} was {spell(before[at])} and is now {spell(now[at])}",
+        f"{case.name(position)}{label} was {format_value(before[at])} and is now {format_value(now[at])}",
     )
 
 
@@ -193,7 +193,7 @@ def _unwritten(actual: np.ndarray, expected: Expected) -> _Finding:
     count = f"{untouched.sum()} of {untouched.size}"
     return (
         UNWRITTEN,
-        f"{count} never written; {case.name(expected.position)}{label} should be {spell(right[at])}",
+        f"{count} never written; {case.name(expected.position)}{label} should be {format_value(right[at])}",
     )
 
 
@@ -202,7 +202,7 @@ def _drift(first: np.ndarray, later: np.ndarray, expected: Expected) -> _Finding
         return None
     at, label = _first(differs)
     name = expected.case.name(expected.position)
-    return RUNS_DIFFER, f"{name}{label} was {spell(first[at])}, then {spell(later[at])}"
+    return RUNS_DIFFER, f"{name}{label} was {format_value(first[at])}, then {format_value(later[at])}"
 
 
 def _wrong_values(actual: np.ndarray, expected: Expected, comparison: Comparison) -> str:
@@ -211,14 +211,16 @@ def _wrong_values(actual: np.ndarray, expected: Expected, comparison: Comparison
         (values,) = case.inputs
         magnitude = bits(np.abs(values))
         at, label = _first(wrong & (magnitude == magnitude[wrong].min()))
-        claim = f"x{label} = {spell(values[at])} should give {spell(expected.rounded[at])} and gave"
+        claim = (
+            f"x{label} = {format_value(values[at])} should give {format_value(expected.rounded[at])} and gave"
+        )
     else:
         at, label = _first(wrong & (comparison.relative_error == comparison.relative_error[wrong].max()))
-        claim = f"{case.name(expected.position)}{label} should be {spell(expected.rounded[at])} and is"
+        claim = f"{case.name(expected.position)}{label} should be {format_value(expected.rounded[at])} and is"
     distance = comparison.distance[at]
     remark = "" if distance == FAR else f", {distance:,} ULP away"
     if case.extreme and not case.elementwise and np.isnan(expected.rounded[at]):
         remark = (
             ". fmaxf and comparisons drop a NaN: if that is meant, the reference must too, as np.fmax does"
         )
-    return f"{wrong.sum():,} of {wrong.size:,} wrong; {claim} {spell(actual[at])}{remark}"
+    return f"{wrong.sum():,} of {wrong.size:,} wrong; {claim} {format_value(actual[at])}{remark}"
