@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernelbook.checks.failure import REFUSED, Failure
+from kernelbook.checks.harness import Function, Runs, guarded_arguments, scramble_inputs
 from kernelbook.checks.inputs.cases import Case
-from kernelbook.checks.run_case import Function, Runs, guarded_arguments, scramble_inputs
 from kernelbook.checks.worker.kernel_under_test import KernelUnderTest
 from kernelbook.measure.inputs import random_on_gpu
 from kernelbook.measure.roof import IMPOSSIBLE_SHARE, against_roof

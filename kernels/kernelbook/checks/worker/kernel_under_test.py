@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from kernelbook.checks.failure import KILLED_CONTEXT, RAISED, REFUSED, TOO_LARGE, Failure
+from kernelbook.checks.harness import Function, Runs, fault_as_failure
 from kernelbook.checks.inputs.cases import Case
-from kernelbook.checks.run_case import Function, Runs, fault_as_failure
 from kernelbook.checks.worker import pickling
 from kernelbook.runtime import emulator, gpu
 from kernelbook.runtime.arrays.transfer import as_torch

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelbook.checks.compare import spell, ulp_distance
+from kernelbook.checks.compare import format_value, ulp_distance
 from kernelbook.checks.inputs.values import random_values
 from kernelbook.elementwise.add_n.reference import add_n_reference
 from kernelbook.elementwise.gpu.geometry import blocks
@@ -26,7 +26,10 @@ _THREADS = 32
 def _expect_equal(actual: np.ndarray, expected: np.ndarray, name: str, when: str) -> None:
     distance = ulp_distance(actual, expected)
     i = distance.argmax()
-    expect(not distance[i], f"{when}, {name}[{i}] should be {spell(expected[i])} and is {spell(actual[i])}")
+    expect(
+        not distance[i],
+        f"{when}, {name}[{i}] should be {format_value(expected[i])} and is {spell(actual[i])}",
+    )
 
 
 def passes(inputs: int, at_once: int) -> int:
