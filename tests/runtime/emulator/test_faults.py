@@ -113,6 +113,22 @@ def test_a_load_that_the_compiler_takes_out_of_its_branch_counts_only_where_it_i
         assert y.tolist() == [12] + [21] * 63
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "if (t < 40) { s[t] = t; __syncthreads(); y[t] = s[39 - t]; }",
+        "s[t] = t; __syncthreads(); for (int d = 32; d; d /= 2) if (t < d) s[t] += s[t + d], __syncthreads();"
+        "if (!t) *y = *s;",
+    ],
+)
+def test_a_barrier_inside_a_branch_that_ends_the_kernel(statement):
+    source = f"__global__ void k(int* y) {{ __shared__ int s[64]; const int t = threadIdx.x;\n{statement} }}"
+    with pytest.raises(
+        kb.KernelFault, match=r"waits at kernel.cu:2, but thread \d+ went round that barrier$"
+    ):
+        kb.Kernel(source, "k")(1, 64, (np.zeros(64, np.int32),))
+
+
 def test_recursion_has_an_end(kernel):
     with pytest.raises(kb.KernelFault, match="stack overflow"):
         kernel(1, 1, (*arrays(), LINES["other_deep_recursion"], 3))

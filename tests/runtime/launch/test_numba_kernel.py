@@ -266,3 +266,23 @@ def test_a_race_between_blocks_names_the_array():
 
     with pytest.raises(kb.KernelFault, match=r"global-memory race: reads byte 0 of arrays\[1\] at total:\d+"):
         NumbaKernel(total)(2, 1, ((floats(3)[1:], floats(1)),))
+
+
+def test_threads_may_return_before_a_barrier_but_not_go_round_it():
+    @cuda.jit
+    def returns(x):
+        if cuda.grid(1) >= x.size:
+            return
+        cuda.syncthreads()
+        x[cuda.grid(1)] = 1
+
+    @cuda.jit
+    def goes_round(x):
+        if cuda.grid(1) < x.size:
+            cuda.syncthreads()
+            x[cuda.grid(1)] = 1
+
+    NumbaKernel(returns)(1, 64, (x := floats(40),))
+    assert (x == 1).all()
+    with pytest.raises(kb.KernelFault, match="thread 40 went round that barrier"):
+        NumbaKernel(goes_round)(1, 64, (x,))

@@ -106,6 +106,7 @@ def run(
             shared_bytes=shared_mem,
             tracing=trace,
             step_limit=limit,
+            returns_early=loaded.returns_early,
             arguments=loaded.pack(values),
             array_count=len(views),
             arrays=b"".join(

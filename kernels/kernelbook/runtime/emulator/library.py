@@ -36,6 +36,7 @@ class Request(ctypes.Structure):
         ("shared_bytes", c_uint64),
         ("tracing", c_uint64),
         ("step_limit", c_uint64),
+        ("returns_early", c_uint64),
         ("arguments", c_char_p),
         ("array_count", c_uint64),
         ("arrays", c_char_p),  # four words each: its lowest address, its end, its first element, writable

@@ -38,6 +38,8 @@ class Listing:
     static_shared_bytes: int
     max_threads: int | None  # of a block, by __launch_bounds__
     has_clusters: bool
+    #: The first and last line of each file that the code comes from, if it has a barrier and no `exit`.
+    lines_round_barriers: dict[str, tuple[int, int]]
 
 
 def assemble(ptx: str, symbol: str, name_line: LineNamer, contracts: bool = True) -> Listing:
@@ -111,7 +113,20 @@ class _Assembler:
             static_shared_bytes=_lay_out(each for each in self.shared if not each.initial)[1],
             max_threads=bounds and math.prod(map(int, bounds[1].split(","))),
             has_clusters=bool(re.search(r"\.explicitcluster|\.reqnctapercluster", self.kernel.header)),
+            lines_round_barriers=self._line_ranges(),
         )
+
+    def _line_ranges(self) -> dict[str, tuple[int, int]]:
+        names = {lowering.essential(opcode).partition(".")[0] for opcode in self.forms}
+        ranges: dict[str, tuple[int, int]] = {}
+        for file, line in sorted({each for lines in self.site_of for each in lines}):
+            if (
+                "barrier" in names
+                and "exit" not in names
+                and self.name_line(name := self.module.files.get(file, ""), line)
+            ):
+                ranges[name] = ranges.get(name, (line,))[0], line
+        return ranges
 
     def _reachable_functions(self) -> dict[str, Dataflow]:
         flows: dict[str, Dataflow] = {}

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import re
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,9 @@ from kernelbook.runtime import disk_cache
 from kernelbook.runtime.compile import ptx
 from kernelbook.runtime.emulator import library
 from kernelbook.runtime.emulator.listing import Listing, assemble
+
+# In C++ or Python, or in the name of a macro.
+_BARE_RETURN = re.compile(r"\breturn\s*(?:;|#|None\b|$)|RETURN", re.MULTILINE)
 
 
 class PtxKernel(Protocol):
@@ -33,9 +37,10 @@ class PtxKernel(Protocol):
 
 
 class AssembledKernel:
-    def __init__(self, listing: Listing) -> None:
+    def __init__(self, kernel: PtxKernel) -> None:
         interpreter = library.interpreter()
-        self.listing = listing
+        self.listing = listing = _listing(kernel)
+        self.returns_early = _returns_early(kernel, listing)
         self.handle: int = interpreter.read_program(listing.text.encode())
         weakref.finalize(self, interpreter.free_program, self.handle).atexit = False
 
@@ -57,7 +62,7 @@ _LOADED: weakref.WeakKeyDictionary[PtxKernel, AssembledKernel] = weakref.WeakKey
 
 def load(kernel: PtxKernel) -> AssembledKernel:
     if kernel not in _LOADED:
-        _LOADED[kernel] = AssembledKernel(_listing(kernel))
+        _LOADED[kernel] = AssembledKernel(kernel)
     return _LOADED[kernel]
 
 
@@ -77,6 +82,20 @@ def _listing(kernel: PtxKernel) -> Listing:
 
     _, payload = disk_cache.cached(("listing", _assembler_version(), text, kernel.symbol, contracts), build)
     return Listing(**json.loads(payload))
+
+
+def _returns_early(kernel: PtxKernel, listing: Listing) -> bool:
+    """Whether a thread that ends without reaching a barrier may have done so on purpose.
+
+    `if (i >= n) return;` before a barrier is sound, and a barrier inside `if (i < n)` is a fault. They
+    can compile to the same PTX, so only the source can tell. Where there is none, the answer is yes.
+    """
+    source = "\n".join(
+        kernel.source_line(file, number) or ""
+        for file, (first, last) in listing.lines_round_barriers.items()
+        for number in range(first, last + 4)  # a `return` may have no instruction of its own
+    )
+    return not source.strip() or bool(_BARE_RETURN.search(source))
 
 
 @functools.cache

@@ -177,6 +177,7 @@ struct Restart {
 // The launch as Python gives it.
 struct Request {
   u64 grid[3], block[3], shared_bytes, tracing, step_limit;
+  u64 returns_early;  // whether the source has a `return` by which threads may leave before a barrier
   const u8* arguments;
   u64 array_count;
   const u64 (*arrays)[4];
