@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kernelbook as kb
-from kernelbook.runtime import gpu
+from kernelbook.runtime import emulator, gpu
 from kernelbook.runtime.arrays.transfer import aligned_copy, to_host
 
 T = np.arange(32)
@@ -75,3 +75,39 @@ def test_a_debug_build_runs(place):
     y = place(np.zeros(32))
     kb.Kernel(source, "k", ["-G"])(1, 32, (y,))
     assert to_host(y).tolist() == (T[::-1] / 2).tolist()
+
+
+def test_a_predicate_can_turn_a_copy_into_zeros(place):
+    if place is not aligned_copy and gpu.card().arch < 80:
+        pytest.skip("needs sm_80")
+    source = """__global__ void k(int* y) {
+        __shared__ int staged[32];
+        asm volatile("{ .reg .pred skip; setp.ge.u32 skip, %2, 5;"
+                     "cp.async.ca.shared.global [%0], [%1], 4, skip; cp.async.wait_all; }"
+                     :: "r"(unsigned(__cvta_generic_to_shared(staged + threadIdx.x))), "l"(y + threadIdx.x),
+                        "r"(threadIdx.x) : "memory");
+        y[threadIdx.x] = staged[threadIdx.x] + 1;
+    }"""
+    y = place(T.astype(np.int32))
+    kb.Kernel(source, "k")(1, 32, (y,))
+    assert to_host(y).tolist() == (T * (T < 5) + 1).tolist()
+
+
+@pytest.mark.parametrize(
+    ("code", "named"),
+    [
+        ("wgmma.fence.sync.aligned;", r"wgmma \(wgmma.fence.sync.aligned\)"),
+        ("call elsewhere, ();", "the function elsewhere"),
+        (".reg .b32 r; call elsewhere, (r);", "call"),
+        (".reg .v2 .b32 v; mov.b32 v.x, 1;", r"mov\.b32"),
+    ],
+)
+def test_ptx_that_the_emulator_cannot_follow_is_named(code, named):
+    class Given:
+        name, symbol, options = "k", "k", ()
+
+        def ptx_with_lines(self):
+            return f".extern .func elsewhere();\n.entry k() {{ {code} }}"
+
+    with pytest.raises(emulator.UnsupportedInstructionError, match=f"lacks {named}, so k runs only on GPU"):
+        emulator.run(Given(), (1, 1, 1), (1, 1, 1), [], [], 0)

@@ -1,3 +1,4 @@
+import dataclasses
 import re
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import kernelbook as kb
 from kernelbook.lessons.kit.intrinsics import load_pack, store_pack
 from kernelbook.runtime.arrays.dtypes import bfloat16
 from kernelbook.runtime.arrays.transfer import aligned_copy, to_device, to_host
+from kernelbook.runtime.arrays.views import view
 from kernelbook.runtime.launch.numba_kernel import NumbaKernel
 from kernelbook.runtime.numba.emulated_kernel import emulated
 from kernelbook.runtime.numba_cuda import cuda, types
@@ -286,3 +288,19 @@ def test_threads_may_return_before_a_barrier_but_not_go_round_it():
     assert (x == 1).all()
     with pytest.raises(kb.KernelFault, match="thread 40 went round that barrier"):
         NumbaKernel(goes_round)(1, 64, (x,))
+
+
+def test_checking_indices_adds_no_loads():
+    @cuda.jit
+    def square(a, i):
+        a[0, 0] = a[1, i] * a[1, i]
+
+    assert NumbaKernel(square).trace(1, 1, (floats(4).reshape(2, 2), 1))["write"].tolist() == [0, 1]
+
+
+def test_arrays_on_two_devices_are_refused():
+    views = [view(floats(1), "x"), dataclasses.replace(view(floats(1), "y"), device=0)]
+    kernel = NumbaKernel(add_to)
+    kernel._described = lambda args: tuple(views)
+    with pytest.raises(ValueError, match="on the host and GPU 0: move them to one device"):
+        kernel(1, 1, ())

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from ctypes import c_bool, c_char_p, c_uint64, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_uint64, c_void_p
 from pathlib import Path
 
 from kernelbook.runtime import disk_cache
@@ -76,14 +76,11 @@ def _load() -> ctypes.CDLL:
         with tempfile.NamedTemporaryFile(suffix=".so") as copy:
             Path(copy.name).write_bytes(content)
             library = ctypes.CDLL(copy.name)
-    for function, result, parameters in (
-        (library.read_program, c_void_p, [c_char_p]),
-        (library.free_program, None, [c_void_p]),
-        (library.start_launch, c_void_p, [c_void_p, ctypes.POINTER(Request)]),
-        (library.advance_launch, c_bool, [c_void_p, ctypes.POINTER(Outcome)]),
-        (library.end_launch, None, [c_void_p]),
-    ):
-        function.restype, function.argtypes = result, parameters
+    library.read_program.restype, library.read_program.argtypes = c_void_p, [c_char_p]
+    library.free_program.restype, library.free_program.argtypes = None, [c_void_p]
+    library.start_launch.restype, library.start_launch.argtypes = c_void_p, [c_void_p, POINTER(Request)]
+    library.advance_launch.restype, library.advance_launch.argtypes = c_bool, [c_void_p, POINTER(Outcome)]
+    library.end_launch.restype, library.end_launch.argtypes = None, [c_void_p]
     return library
 
 

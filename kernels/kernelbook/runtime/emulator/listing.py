@@ -192,7 +192,8 @@ class _Assembler:
             r for each in flow.code if re.match(r"setp|.*\.pred", each.opcode) for r in each.results
         }
         code: list[Instruction] = []
-        starts, blocks = [], []
+        starts: list[int] = []
+        blocks: list[int] = []
         for each in flow.code:
             starts.append(len(self.code) + len(code))
             steps = (*checks.get(each, ()), each)

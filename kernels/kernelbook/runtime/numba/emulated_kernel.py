@@ -100,7 +100,9 @@ def _checking_indices(function: Any) -> Iterator[None]:
 
     def emit_check(context: Any, builder: ir.IRBuilder, position: Any, extent: Any, axis: int) -> None:
         shape = ir.FunctionType(ir.VoidType(), [position.type, extent.type])
-        builder.asm(shape, f"check_index $0, $1, {axis};", "l,l", [position, extent], True)
+        call = builder.asm(shape, f"check_index $0, $1, {axis};", "l,l", [position, extent], True)
+        # Without this attribute, which llvmlite does not know, the compiler would repeat loads after a check.
+        set.add(call.attributes, "inaccessiblememonly")
 
     arrayobj.basic_indexing, cgutils.do_boundscheck = checked_indexing, emit_check
     try:

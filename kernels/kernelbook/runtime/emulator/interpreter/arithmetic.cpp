@@ -7,14 +7,18 @@
 #include "machine.h"
 
 namespace {
-#define FORMULA []([[maybe_unused]] const Instruction& in, u64 a, [[maybe_unused]] u64 b, [[maybe_unused]] u64 c, [[maybe_unused]] u64 d) -> u64
+#define FORMULA                                                                                     \
+  []([[maybe_unused]] const Instruction& in, u64 a, [[maybe_unused]] u64 b, [[maybe_unused]] u64 c, \
+     [[maybe_unused]] u64 d)                                                                        \
+      ->u64
 
 struct Named {
   const char* name;
   Formula formula;
 };
 
-template <size_t N> Formula find(const Named (&table)[N], const std::string& name) {
+template <size_t N>
+Formula find(const Named (&table)[N], const std::string& name) {
   for (const Named& entry : table)
     if (position_in(entry.name, name) >= 0) return entry.formula;
   return nullptr;
@@ -37,7 +41,8 @@ u64 result(const Instruction& in, double value) {
   return in.has(MOD(ftz)) && (type.bits == 32 || in.name != "cvt") ? flush_subnormal(type, bits) : bits;
 }
 
-// The sum rounded to odd: an inexact one ends in a 1 bit. Rounding that to a narrower type is as rounding the exact sum.
+// The sum rounded to odd: an inexact one ends in a 1 bit. Rounding that to a narrower type is as rounding the exact
+// sum.
 double odd_sum(const Instruction& in, double a, double b) {
   const double sum = a + b, b_part = sum - a, error = (a - (sum - b_part)) + (b - b_part);
   if (sum == 0 && in.rounding == Rounding::DOWN) return -(-a - b);
@@ -52,7 +57,11 @@ double in_double(const Instruction& in, Operation operation, double x, double y,
   static constexpr int MODES[] = {FE_TONEAREST, FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD};
   if (in.rounding != Rounding::NEAREST_EVEN) fesetround(MODES[int(in.rounding)]);
   volatile double a = x, b = y, c = z;  // so that the compiler keeps the arithmetic between the two calls
-  volatile double value = operation == ADD ? a + b : operation == MULTIPLY ? a * b : operation == FUSED ? fma(a, b, c) : operation == DIVIDE ? a / b : sqrt(a);
+  volatile double value = operation == ADD        ? a + b
+                          : operation == MULTIPLY ? a * b
+                          : operation == FUSED    ? fma(a, b, c)
+                          : operation == DIVIDE   ? a / b
+                                                  : sqrt(a);
   if (in.rounding != Rounding::NEAREST_EVEN) fesetround(FE_TONEAREST);
   if (value == value) return value;
   for (const double given : {operation == DIVIDE ? x : y, y, z, x})
@@ -63,9 +72,15 @@ double in_double(const Instruction& in, Operation operation, double x, double y,
 double negated(double value) { return value == value ? -value : value; }
 
 // A double holds the product of two narrower floats exactly, and their quotient closely enough to round again.
-double sum(const Instruction& in, double a, double b) { return in.type.bits == 64 ? in_double(in, ADD, a, b) : odd_sum(in, a, b); }
-double product(const Instruction& in, double a, double b) { return in.type.bits == 64 ? in_double(in, MULTIPLY, a, b) : a * b; }
-double quotient(const Instruction& in, double a, double b) { return in.type.bits == 64 ? in_double(in, DIVIDE, a, b) : a / b; }
+double sum(const Instruction& in, double a, double b) {
+  return in.type.bits == 64 ? in_double(in, ADD, a, b) : odd_sum(in, a, b);
+}
+double product(const Instruction& in, double a, double b) {
+  return in.type.bits == 64 ? in_double(in, MULTIPLY, a, b) : a * b;
+}
+double quotient(const Instruction& in, double a, double b) {
+  return in.type.bits == 64 ? in_double(in, DIVIDE, a, b) : a / b;
+}
 
 u64 fused(const Instruction& in, u64 a, u64 b, u64 c, u64) {
   const double x = in.has(MOD(negate_product)) ? negated(operand(in, a)) : operand(in, a), y = operand(in, b);
@@ -80,7 +95,8 @@ u64 divide(const Instruction& in, u64 a, u64 b, u64, u64) {
 }
 
 // rcp.approx.ftz.f64 and rsqrt.approx.ftz.f64 read and write only the high word.
-template <class Compute> u64 on_high_word(u64 a, Compute compute) {
+template <class Compute>
+u64 on_high_word(u64 a, Compute compute) {
   constexpr Type F64 = {'f', 64, 1, 11, 52};
   const double value = compute(as_f64(flush_subnormal(F64, a >> 32 << 32)));
   return value != value ? 0x7fffffffull << 32 : flush_subnormal(F64, f64_bits(value) >> 32 << 32);
@@ -103,16 +119,32 @@ u64 extreme(const Instruction& in, u64 a, u64 b, bool greatest) {
   return result(in, first ? x : y) | (in.has(MOD(xorsign)) ? (a ^ b) & in.type.sign() : 0);
 }
 
-#define OF_FLOAT(expression) FORMULA { [[maybe_unused]] const double x = operand(in, a), y = operand(in, b); return result(in, expression); }
-#define TEST_OF_FLOAT(expression) FORMULA { const double x = operand(in, a); return expression; }
+#define OF_FLOAT(expression)                                              \
+  FORMULA {                                                               \
+    [[maybe_unused]] const double x = operand(in, a), y = operand(in, b); \
+    return result(in, expression);                                        \
+  }
+#define TEST_OF_FLOAT(expression)    \
+  FORMULA {                          \
+    const double x = operand(in, a); \
+    return expression;               \
+  }
 const Named FLOATS[] = {
     {"add", OF_FLOAT(sum(in, x, y))},
     {"sub", OF_FLOAT(sum(in, x, negated(y)))},
     {"mul", OF_FLOAT(product(in, x, y))},
     {"fma mad", fused},
     {"div", divide},
-    {"rcp", FORMULA { return is_coarse(in) ? on_high_word(a, [](double x) { return 1 / x; }) : result(in, quotient(in, 1, operand(in, a))); }},
-    {"rsqrt", FORMULA { return is_coarse(in) ? on_high_word(a, [](double x) { return 1 / sqrt(x); }) : result(in, 1 / sqrtl(operand(in, a))); }},
+    {"rcp",
+     FORMULA {
+       return is_coarse(in) ? on_high_word(a, [](double x) { return 1 / x; })
+                            : result(in, quotient(in, 1, operand(in, a)));
+     }},
+    {"rsqrt",
+     FORMULA {
+       return is_coarse(in) ? on_high_word(a, [](double x) { return 1 / sqrt(x); })
+                            : result(in, 1 / sqrtl(operand(in, a)));
+     }},
     {"sqrt", OF_FLOAT(in.type.bits == 64 ? in_double(in, ROOT, x, 0) : sqrt(x))},
     {"neg", OF_FLOAT(x == x ? -x : in_double(in, ADD, x, 0))},
     {"abs", OF_FLOAT(x == x ? fabs(x) : in_double(in, ADD, x, 0))},
@@ -139,8 +171,12 @@ u64 clamped(const Instruction& in, s128 value) { return in.has(MOD(sat)) ? satur
 u64 rectified(const Instruction& in, s128 value) { return in.has(MOD(relu)) && value < 0 ? 0 : value; }
 u64 low_bits(u64 count) { return count < 64 ? (1ull << count) - 1 : ~0ull; }
 u64 joined(u64 low, u64 high) { return u32(low) | high << 32; }
-u64 high_product(const Instruction& in, u64 a, u64 b) { return u128(value_of(in, a)) * u128(value_of(in, b)) >> in.type.bits; }
-s64 product_24(const Instruction& in, u64 a, u64 b) { return extend({in.type.kind, 24}, a) * extend({in.type.kind, 24}, b); }
+u64 high_product(const Instruction& in, u64 a, u64 b) {
+  return u128(value_of(in, a)) * u128(value_of(in, b)) >> in.type.bits;
+}
+s64 product_24(const Instruction& in, u64 a, u64 b) {
+  return extend({in.type.kind, 24}, a) * extend({in.type.kind, 24}, b);
+}
 
 u64 integer_quotient(const Instruction& in, u64 a, u64 b, bool remainder) {
   a = extend(in.type, a), b = extend(in.type, b);
@@ -198,7 +234,11 @@ u64 permute(u64 a, u64 b, u32 selector) {
   }
   return bytes;
 }
-#define PERMUTATION(...) FORMULA { static constexpr u16 SELECTORS[] = {__VA_ARGS__}; return permute(a, b, SELECTORS[c & 3]); }
+#define PERMUTATION(...)                              \
+  FORMULA {                                           \
+    static constexpr u16 SELECTORS[] = {__VA_ARGS__}; \
+    return permute(a, b, SELECTORS[c & 3]);           \
+  }
 
 u64 look_up(const Instruction&, u64 a, u64 b, u64 c, u64 table) {
   u64 bits = 0;
@@ -209,27 +249,38 @@ u64 look_up(const Instruction&, u64 a, u64 b, u64 c, u64 table) {
 
 u64 dot(const Instruction& in, u64 a, u64 b, u64 c, int count) {
   const u8 width = 32 / count;
-  for (int i = 0; i < count; ++i) c += extend({in.type.kind, width}, a >> width * i) * extend({in.source_type.kind, 8}, b >> 8 * i);
+  for (int i = 0; i < count; ++i)
+    c += extend({in.type.kind, width}, a >> width * i) * extend({in.source_type.kind, 8}, b >> 8 * i);
   return c;
 }
 
 // The SIMD video instructions, on two or four parts of a word. With .add the parts are summed onto `c`.
-template <class Compute> u64 on_parts(const Instruction& in, u64 a, u64 b, u64 c, Compute compute) {
+template <class Compute>
+u64 on_parts(const Instruction& in, u64 a, u64 b, u64 c, Compute compute) {
   const u8 width = in.name.find('4') != std::string::npos ? 8 : 16;
   const bool accumulates = in.name.find(".add") != std::string::npos;
   const Type part = {in.type.kind, width};
   u64 total = accumulates ? c : 0;
   for (int shift = 0; shift < 32; shift += width) {
-    const s64 value = compute(extend({in.source_type.kind, width}, a >> shift), extend({in.third_type.kind, width}, b >> shift));
+    const s64 value =
+        compute(extend({in.source_type.kind, width}, a >> shift), extend({in.third_type.kind, width}, b >> shift));
     total += accumulates ? value : ((in.has(MOD(sat)) ? saturate(part, value) : value) & part.mask()) << shift;
   }
   return total;
 }
-#define VIDEO(name, expression) \
-  {name "2 " name "4 " name "2.add " name "4.add", FORMULA { return on_parts(in, a, b, c, [](s64 x, s64 y) { return expression; }); }}
+#define VIDEO(name, expression)                                                   \
+  {name "2 " name "4 " name "2.add " name "4.add",                                \
+   FORMULA{return on_parts(in, a, b, c, [](s64 x, s64 y) { return expression; }); \
+  }                                                                               \
+  }
 
-#define OF_INTEGERS(expression) FORMULA { [[maybe_unused]] const s128 x = value_of(in, a), y = value_of(in, b); return expression; }
-#define OF_BITS(expression) FORMULA { return expression; }
+#define OF_INTEGERS(expression)                                           \
+  FORMULA {                                                               \
+    [[maybe_unused]] const s128 x = value_of(in, a), y = value_of(in, b); \
+    return expression;                                                    \
+  }
+#define OF_BITS(expression) \
+  FORMULA { return expression; }
 const Named INTEGERS[] = {
     {"add", OF_INTEGERS(clamped(in, x + y))},
     {"sub", OF_INTEGERS(clamped(in, x - y))},
@@ -265,7 +316,9 @@ const Named INTEGERS[] = {
     {"bmsk.wrap", OF_BITS(low_bits(b & 31) << (a & 31))},
     {"bmsk.clamp", OF_BITS(u32(a) < 32 ? low_bits(u32(b)) << u32(a) : 0)},
     {"szext.wrap", OF_BITS(b & 31 ? extend({in.type.kind, u8(b & 31)}, a) : 0)},
-    {"szext.clamp", OF_BITS(u32(b) >= 32 ? a : u32(b) ? extend({in.type.kind, u8(b)}, a) : 0)},
+    {"szext.clamp", OF_BITS(u32(b) >= 32 ? a
+                            : u32(b)     ? extend({in.type.kind, u8(b)}, a)
+                                         : 0)},
     {"prmt", OF_BITS(permute(a, b, c))},
     {"prmt.f4e", PERMUTATION(0x3210, 0x4321, 0x5432, 0x6543)},
     {"prmt.b4e", PERMUTATION(0x5670, 0x6701, 0x7012, 0x0123)},
@@ -323,7 +376,8 @@ u64 set_number(const Instruction& in, u64 a, u64 b, u64 c, u64) {
 
 bool decode_comparison(Instruction& in) {
   const size_t start = in.name.find('.') + 1, end = in.name.find('.', start);
-  const std::string relation = in.name.substr(start, end - start), logic = end == std::string::npos ? "none" : in.name.substr(end + 1);
+  const std::string relation = in.name.substr(start, end - start),
+                    logic = end == std::string::npos ? "none" : in.name.substr(end + 1);
   const int unsigned_outcomes = position_in("never lo - ls hi - hs", relation);
   const int outcomes = unsigned_outcomes > 0 ? unsigned_outcomes : position_in(COMPARISONS, relation);
   const int combination = position_in("none and or xor", logic);
@@ -335,7 +389,10 @@ bool decode_comparison(Instruction& in) {
 // ---- Conversions
 
 double rounded_to_integer(double x, Rounding rounding) {
-  return rounding == Rounding::TOWARD_ZERO ? trunc(x) : rounding == Rounding::DOWN ? floor(x) : rounding == Rounding::UP ? ceil(x) : nearbyint(x);
+  return rounding == Rounding::TOWARD_ZERO ? trunc(x)
+         : rounding == Rounding::DOWN      ? floor(x)
+         : rounding == Rounding::UP        ? ceil(x)
+                                           : nearbyint(x);
 }
 
 u64 convert_one(const Instruction& in, u64 a) {
@@ -343,7 +400,8 @@ u64 convert_one(const Instruction& in, u64 a) {
   if (!from.is_float()) {
     const s128 value = value_of(in, a);
     if (!to.is_float()) return extend(to, clamped(in, value));
-    return in.has(MOD(sat)) ? result(in, value) : round_to(to, value < 0, value < 0 ? -value : value, 0, in.rounding, false);
+    return in.has(MOD(sat)) ? result(in, value)
+                            : round_to(to, value < 0, value < 0 ? -value : value, 0, in.rounding, false);
   }
   double x = operand(in, a);
   if (in.has(MOD(rni) | MOD(rzi) | MOD(rmi) | MOD(rpi))) x = rounded_to_integer(x, in.rounding);
@@ -351,7 +409,8 @@ u64 convert_one(const Instruction& in, u64 a) {
     if (x != x) return from.bits == 64 || to.bits == 64 ? extend(to, to.sign()) : 0;
     return saturate(to, fabs(x) < 0x1p63 ? s64(x) : s128(fmin(fmax(x, -0x1p65), 0x1p65)));
   }
-  if (x != x && !in.has(MOD(sat)) && (from.bits == 64 || to.bits == 64)) {  // the NaN keeps its sign, and what fits of its payload
+  if (x != x && !in.has(MOD(sat)) &&
+      (from.bits == 64 || to.bits == 64)) {  // the NaN keeps its sign, and what fits of its payload
     if (in.has(MOD(ftz)) && from.bits == 32) a = from.nan();
     const u64 payload = a << (64 - from.fraction) >> (64 - to.fraction), quiet = 1ull << (to.fraction - 1);
     return (a & from.sign() ? to.sign() : 0) | (largest_code(to) + 1) | quiet | payload;
@@ -417,10 +476,11 @@ constexpr char CARRYING[] = "add addc sub subc mad.lo madc.lo mad.hi madc.hi";
 
 void with_carry(Warp& warp, const Instruction& in, Mask mask) {
   FOR_LANES(lane, mask) {
-    const u64 kept = in.type.mask(), a = warp.source(in, 0)[lane], b = warp.source(in, 1)[lane], c = warp.source(in, 2)[lane];
+    const u64 kept = in.type.mask(), a = warp.source(in, 0)[lane], b = warp.source(in, 1)[lane],
+              c = warp.source(in, 2)[lane];
     const u128 carry = in.variant % 2 ? warp.source(in, in.source_count - 1)[lane] & 1 : 0;
-    const u128 totals[] = {carry + (a & kept) + (b & kept), (a & kept) - carry - (b & kept), carry + (a * b & kept) + (c & kept),
-                           carry + (high_product(in, a, b) & kept) + (c & kept)};
+    const u128 totals[] = {carry + (a & kept) + (b & kept), (a & kept) - carry - (b & kept),
+                           carry + (a * b & kept) + (c & kept), carry + (high_product(in, a, b) & kept) + (c & kept)};
     warp.registers[in.results[0]][lane] = totals[in.variant / 2];
     if (in.result_count > 1) warp.registers[in.results[1]][lane] = totals[in.variant / 2] >> in.type.bits & 1;
   }
@@ -456,7 +516,8 @@ bool decode_arithmetic(Instruction& in) {
     if (!decode_comparison(in)) return false;
   } else if (name == "cvt") in.formula = convert;
   else if (name == "cvt.pack") in.formula = convert_and_pack;
-  else if (name == "slct") in.formula = OF_BITS((in.source_type.is_float() ? operand(in, c) >= 0 : s32(c) >= 0) ? a : b);
+  else if (name == "slct")
+    in.formula = OF_BITS((in.source_type.is_float() ? operand(in, c) >= 0 : s32(c) >= 0) ? a : b);
   else in.formula = in.type.is_float() ? find(FLOATS, name) : find(INTEGERS, name), by_halves = in.type.packed == 2;
   if (in.formula) in.run = by_halves ? each_half : each_lane;
   if (!in.type.is_float() && (name == "div" || name == "rem")) in.run = divide_integers;

@@ -24,7 +24,8 @@ bool reaches(const Program& program, u32 from, u32 to) {
       if (pc == to) return true;
       seen[pc] = true;
       const Instruction& in = program.code[pc];
-      for (int i = in.source_count > 1; in.run == branch && i < in.source_count; ++i) pending.push_back(program.constants[~in.sources[i]][0]);
+      for (int i = in.source_count > 1; in.run == branch && i < in.source_count; ++i)
+        pending.push_back(program.constants[~in.sources[i]][0]);
       if ((in.run == branch || in.run == leave) && !in.guard) break;
     }
   }
@@ -40,13 +41,16 @@ void check_for_bypass(Launch& launch, const Barrier& barrier) {
     FOR_LANES(lane, warp.lanes & ~warp.live) {
       const Warp& waiting = launch.warps[barrier.thread / LANES];
       if (!launch.request.returns_early && barrier.instruction->site)
-        waiting.fault(barrier.thread % LANES, "divergent barrier", "divergent barrier: waits%s, but thread %d went round that barrier",
+        waiting.fault(barrier.thread % LANES, "divergent barrier",
+                      "divergent barrier: waits%s, but thread %d went round that barrier",
                       waiting.at(*barrier.instruction, barrier.thread % LANES).c_str(), warp.first + lane);
       const u32 store = warp.last_store[lane];
       if (!store || !launch.harmless_exits.emplace(u64(pc) << 32 | store, true).second) continue;
       if (!reaches(program, pc, store) || reaches(program, store, pc)) continue;
-      waiting.fault(barrier.thread % LANES, "divergent barrier", "divergent barrier: waits%s, but thread %d went round that barrier and on to write%s",
-                    waiting.at(*barrier.instruction, barrier.thread % LANES).c_str(), warp.first + lane, program.sites[program.code[store].site].c_str());
+      waiting.fault(barrier.thread % LANES, "divergent barrier",
+                    "divergent barrier: waits%s, but thread %d went round that barrier and on to write%s",
+                    waiting.at(*barrier.instruction, barrier.thread % LANES).c_str(), warp.first + lane,
+                    program.sites[program.code[store].site].c_str());
     }
   }
 }
@@ -77,7 +81,8 @@ MemoryBarrier& memory_barrier(Warp& warp, const Instruction& in, int lane, int s
   load(warp, in, lane, address, sizeof bits, &bits, GUESS);  // it must be ordered after mbarrier.init
   const auto found = warp.launch->memory_barriers.find(address);
   if (found == warp.launch->memory_barriers.end())
-    warp.fault(lane, "unset value", "unset value: uses an mbarrier%s that was never initialised", warp.at(in, lane).c_str());
+    warp.fault(lane, "unset value", "unset value: uses an mbarrier%s that was never initialised",
+               warp.at(in, lane).c_str());
   return found->second;
 }
 
@@ -94,7 +99,8 @@ u64 count_arrivals(Warp& warp, const Instruction& in, int lane, MemoryBarrier& b
   const u64 state = barrier.phase << 32 | barrier.pending;
   ++warp.launch->changes;
   if ((barrier.pending -= count) < 0)
-    warp.fault(lane, "divergent barrier", "divergent barrier: arrives at an mbarrier%s more often than it expects", warp.at(in, lane).c_str());
+    warp.fault(lane, "divergent barrier", "divergent barrier: arrives at an mbarrier%s more often than it expects",
+               warp.at(in, lane).c_str());
   if (barrier.pending) return state;
   ++barrier.phase, barrier.pending = barrier.expected;
   barrier.completed = std::make_shared<const Clock>(barrier.gathered);
@@ -129,7 +135,8 @@ void arrive_with_copies(Warp& warp, const Instruction& in, Mask mask) {
 void bulk_copy(Warp& warp, const Instruction& in, Mask mask) {
   FOR_LANES(lane, mask) {
     MemoryBarrier& barrier = memory_barrier(warp, in, lane, 5);
-    for (u32 done = 0; done < u32(warp.source(in, 4)[lane]); done += 16) barrier.copies.push_back(begin_copy(warp, in, lane, done, 16, 16));
+    for (u32 done = 0; done < u32(warp.source(in, 4)[lane]); done += 16)
+      barrier.copies.push_back(begin_copy(warp, in, lane, done, 16, 16));
     contribute(warp, 1u << lane, barrier.gathered);
   }
 }
@@ -159,19 +166,25 @@ void arrive_at_barrier(Warp& warp) {
   const int first = __builtin_ctz(warp.live);
   const Instruction& in = *warp.offers[first].instruction;
   const u32 number = warp.read(first, in.sources[0]);
-  if (number >= 16) warp.fault(first, "out of bounds", "out of bounds: uses barrier %u%s, and a block has 16", number, warp.at(in, first).c_str());
+  if (number >= 16)
+    warp.fault(first, "out of bounds", "out of bounds: uses barrier %u%s, and a block has 16", number,
+               warp.at(in, first).c_str());
   Barrier& barrier = launch.barriers[number];
   const u32 count = has_count(in) ? warp.read(first, in.sources[1]) : 0;
-  if (count % LANES) warp.fault(first, "divergent barrier", "divergent barrier: waits for %u threads%s, which is not whole warps", count, warp.at(in, first).c_str());
+  if (count % LANES)
+    warp.fault(first, "divergent barrier", "divergent barrier: waits for %u threads%s, which is not whole warps", count,
+               warp.at(in, first).c_str());
   if (!barrier.instruction) barrier.instruction = &in, barrier.thread = warp.first + first, barrier.expected = count;
   FOR_LANES(lane, warp.live) {
     const Instruction& own = *warp.offers[lane].instruction;
     // Warps with different jobs may meet at a barrier with a count, each in its own code. __syncthreads may not.
     const bool one_place = !count && !barrier.expected;
     const Instruction& other = one_place ? *barrier.instruction : in;
-    if ((&own != &other && own.has(MOD(aligned)) && other.has(MOD(aligned))) || u32(warp.read(lane, own.sources[0])) != number)
-      warp.fault(lane, "divergent barrier", "divergent barrier: waits%s, while thread %d waits at another barrier%s", warp.at(own, lane).c_str(),
-                 one_place ? barrier.thread : warp.first + first, launch.program.sites[other.site].c_str());
+    if ((&own != &other && own.has(MOD(aligned)) && other.has(MOD(aligned))) ||
+        u32(warp.read(lane, own.sources[0])) != number)
+      warp.fault(lane, "divergent barrier", "divergent barrier: waits%s, while thread %d waits at another barrier%s",
+                 warp.at(own, lane).c_str(), one_place ? barrier.thread : warp.first + first,
+                 launch.program.sites[other.site].c_str());
     if (own.variant >= COUNT) ++barrier.voters, barrier.votes += warp.read(lane, own.sources[own.source_count - 1]) & 1;
   }
   if (barrier.expected) contribute(warp, warp.live, barrier.clock);
@@ -186,20 +199,27 @@ void release_barriers(Launch& launch) {
   for (Barrier& barrier : launch.barriers) {
     if (!barrier.arrived) continue;
     const bool for_all = !barrier.expected || barrier.expected == LANES * launch.warps.size();
-    if ((for_all && barrier.waiting == live) || (barrier.expected && barrier.arrived * LANES >= barrier.expected)) release_barrier(launch, barrier);
+    if ((for_all && barrier.waiting == live) || (barrier.expected && barrier.arrived * LANES >= barrier.expected))
+      release_barrier(launch, barrier);
   }
 }
 
 bool decode_barrier(Instruction& in) {
   const std::string& name = in.name;
-  if (const int variant = position_in("barrier barrier.arrive barrier.red.popc barrier.red.and barrier.red.or", name); variant >= 0) {
+  if (const int variant = position_in("barrier barrier.arrive barrier.red.popc barrier.red.and barrier.red.or", name);
+      variant >= 0) {
     in.run = reach_barrier, in.variant = variant, in.spread = Spread::OWN;
   } else if (name == "mbarrier.init") in.run = initialise;
-  else if (name == "mbarrier.inval") in.run = HANDLER { FOR_LANES(lane, mask) warp.launch->memory_barriers.erase(address_of(warp, in, 0, lane)); };
-  else if (name == "mbarrier.arrive" || name == "mbarrier.arrive_drop") in.run = arrive, in.variant = name == "mbarrier.arrive_drop";
+  else if (name == "mbarrier.inval")
+    in.run = HANDLER {
+      FOR_LANES(lane, mask) warp.launch->memory_barriers.erase(address_of(warp, in, 0, lane));
+    };
+  else if (name == "mbarrier.arrive" || name == "mbarrier.arrive_drop")
+    in.run = arrive, in.variant = name == "mbarrier.arrive_drop";
   else if (name == "cp.async.mbarrier.arrive") in.run = arrive_with_copies;
   else if (name == "bulk_copy") in.run = bulk_copy;
   else if (name == "mbarrier.test_wait" || name == "mbarrier.try_wait") in.run = test_phase;
-  else if (name == "mbarrier.pending_count") in.run = HANDLER { blend(warp.registers[in.results[0]], warp.source(in, 0), mask); };
+  else if (name == "mbarrier.pending_count")
+    in.run = HANDLER { blend(warp.registers[in.results[0]], warp.source(in, 0), mask); };
   return in.run;
 }

@@ -7,13 +7,16 @@
 namespace {
 void offer(Warp& warp, const Instruction& in, Mask mask) {
   const int members = in.sources[in.source_count - 1], value = in.sources[0];
-  for (int i = in.source_count > 1; i < in.source_count; ++i) warp.require_set(in, in.sources[i], mask, "a lane or a mask");
+  for (int i = in.source_count > 1; i < in.source_count; ++i)
+    warp.require_set(in, in.sources[i], mask, "a lane or a mask");
   warp.spoil(value, mask);
   const u32 origin = value >= 0 && warp.origins[value] ? warp.origins[value] : in.site * ORIGINS + FROM_REGISTER;
   FOR_LANES(lane, mask) {
-    warp.offers[lane] = {&in, Mask(warp[members][lane]), warp[value][lane], bool(warp.unset[value] >> lane & 1), origin};
+    warp.offers[lane] = {&in, Mask(warp[members][lane]), warp[value][lane], bool(warp.unset[value] >> lane & 1),
+                         origin};
     if (!(warp.offers[lane].members >> lane & 1))
-      warp.fault(lane, "deadlock", "its own lane is missing from mask 0x%08x%s", warp.offers[lane].members, warp.at(in, lane).c_str());
+      warp.fault(lane, "deadlock", "its own lane is missing from mask 0x%08x%s", warp.offers[lane].members,
+                 warp.at(in, lane).c_str());
   }
   warp.launch->steps += 16;
   const Mask were_waiting = warp.at_exchange;
@@ -38,9 +41,11 @@ void shuffle(Warp& warp, Mask group) {
 }
 
 // Gives each lane its results, which are unset if any lane's offer was.
-template <class Value> void answer(Warp& warp, Mask group, Value value, bool second = false) {
+template <class Value>
+void answer(Warp& warp, Mask group, Value value, bool second = false) {
   const Offer* unset = nullptr;
-  FOR_LANES(lane, group) if (warp.offers[lane].unset) unset = &warp.offers[lane];
+  FOR_LANES(lane, group)
+    if (warp.offers[lane].unset) unset = &warp.offers[lane];
   FOR_LANES(lane, group) {
     const Instruction& in = *warp.offers[lane].instruction;
     warp.write(lane, in.results[0], value(lane), unset, unset ? unset->origin : 0);
@@ -58,7 +63,8 @@ void vote(Warp& warp, Mask group) {
   if (leader(warp, group).variant == 3) {
     Mask unset = 0;
     FOR_LANES(lane, group) unset |= Mask(warp.offers[lane].unset) << lane;
-    if (unset != group) FOR_LANES(lane, group) warp.offers[lane].unset = false;
+    if (unset != group)
+      FOR_LANES(lane, group) warp.offers[lane].unset = false;
   }
   answer(warp, group, [&, variant = leader(warp, group).variant](int) { return outcomes[variant]; });
 }
@@ -105,7 +111,8 @@ void Warp::settle_exchanges() {
     FOR_LANES(lane, group & at_exchange) {
       const Instruction& other = *offers[lane].instruction;
       present |= Mask(offers[lane].members == own.members && other.exchange == own.instruction->exchange &&
-                      other.variant == own.instruction->variant) << lane;
+                      other.variant == own.instruction->variant)
+                 << lane;
     }
     unseen &= ~present;
     if (present != group) continue;

@@ -9,7 +9,10 @@ inline float flushed_f32(u64 bits) { return as_f32(flushed(bits)); }
 // fp16 to fp32 and back, with no branches.
 inline u32 widen_half(u32 half) {
   const u32 shifted = (half & 0x7fff) << 13;
-  const u32 size = shifted >= 0x0f800000 ? 0x7f800000 : bit_cast<u32>(as_f32(shifted + 0x38000000 + (shifted < 0x800000) * 0x800000) - (shifted < 0x800000 ? 0x1p-14f : 0.f));
+  const u32 size = shifted >= 0x0f800000
+                       ? 0x7f800000
+                       : bit_cast<u32>(as_f32(shifted + 0x38000000 + (shifted < 0x800000) * 0x800000) -
+                                       (shifted < 0x800000 ? 0x1p-14f : 0.f));
   return shifted > 0x0f800000 ? 0x7fffffff : size | (half & 0x8000) << 16;
 }
 
@@ -17,17 +20,28 @@ inline u32 narrow_to_half(u32 bits) {
   const u32 size = bits & 0x7fffffff;
   const u32 subnormal = bit_cast<u32>(as_f32(size) + 0.5f) - 0x3f000000;  // the addition does the rounding
   const u32 normal = (size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13;
-  return size > 0x7f800000 ? 0x7fff : (size >= 0x47800000 ? 0x7c00 : size < 0x38800000 ? subnormal : normal) | (bits >> 16 & 0x8000);
+  return size > 0x7f800000 ? 0x7fff
+                           : (size >= 0x47800000  ? 0x7c00
+                              : size < 0x38800000 ? subnormal
+                                                  : normal) |
+                                 (bits >> 16 & 0x8000);
 }
 
-inline u32 narrow_to_bfloat(u32 bits) { return (bits & 0x7fffffff) > 0x7f800000 ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16; }
+inline u32 narrow_to_bfloat(u32 bits) {
+  return (bits & 0x7fffffff) > 0x7f800000 ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
 
 // One operand's NaN is ignored, and -0 is less than +0.
-inline u32 least(u32 a, u32 b) { return f32_bits(as_f32(as_f32(a) == as_f32(b) ? a | b : as_f32(a) < as_f32(b) || as_f32(b) != as_f32(b) ? a : b)); }
-inline u32 greatest(u32 a, u32 b) { return f32_bits(as_f32(as_f32(a) == as_f32(b) ? a & b : as_f32(a) > as_f32(b) || as_f32(b) != as_f32(b) ? a : b)); }
+inline u32 least(u32 a, u32 b) {
+  return f32_bits(as_f32(as_f32(a) == as_f32(b) ? a | b : as_f32(a) < as_f32(b) || as_f32(b) != as_f32(b) ? a : b));
+}
+inline u32 greatest(u32 a, u32 b) {
+  return f32_bits(as_f32(as_f32(a) == as_f32(b) ? a & b : as_f32(a) > as_f32(b) || as_f32(b) != as_f32(b) ? a : b));
+}
 
 // fp64 keeps the payloads of NaNs, by rules that are not the host's. A warp that makes one is left to `each_lane`.
-template <class Compute> void map_doubles(Warp& warp, const Instruction& in, Mask mask, Compute compute) {
+template <class Compute>
+void map_doubles(Warp& warp, const Instruction& in, Mask mask, Compute compute) {
   const Row &a = warp.source(in, 0), &b = warp.source(in, 1), &c = warp.source(in, 2);
   Row result;
   u64 nans = 0;
@@ -43,30 +57,38 @@ struct Entry {
   const char* opcodes;
   Handler run;
 };
-#define ROW(opcodes, result) \
-  {opcodes, HANDLER { map_lanes(warp, in, mask, [](u64 a, [[maybe_unused]] u64 b, [[maybe_unused]] u64 c) -> u64 { return result; }); }}
-#define DOUBLES(opcodes, result) \
-  {opcodes, HANDLER { map_doubles(warp, in, mask, [](double a, [[maybe_unused]] double b, [[maybe_unused]] double c) { return result; }); }}
+#define ROW(opcodes, result)                                                                                        \
+  {opcodes, HANDLER{map_lanes(warp, in, mask,                                                                       \
+                              [](u64 a, [[maybe_unused]] u64 b, [[maybe_unused]] u64 c) -> u64 { return result; }); \
+  }                                                                                                                 \
+  }
+#define DOUBLES(opcodes, result)                                                                                     \
+  {opcodes, HANDLER{map_doubles(warp, in, mask, [](double a, [[maybe_unused]] double b, [[maybe_unused]] double c) { \
+     return result;                                                                                                  \
+   });                                                                                                               \
+  }                                                                                                                  \
+  }
 #define INTEGERS(name) name ".s16 " name ".u16 " name ".s32 " name ".u32 " name ".s64 " name ".u64"
 #define BITS(name) name ".pred " name ".b16 " name ".b32 " name ".b64"
-#define ORDERINGS(suffix, as)                                                               \
-  ROW("setp.lt." suffix, as(a) < as(b)), ROW("setp.le." suffix, as(a) <= as(b)),            \
-  ROW("setp.gt." suffix, as(a) > as(b)), ROW("setp.ge." suffix, as(a) >= as(b))
+#define ORDERINGS(suffix, as)                                                    \
+  ROW("setp.lt." suffix, as(a) < as(b)), ROW("setp.le." suffix, as(a) <= as(b)), \
+      ROW("setp.gt." suffix, as(a) > as(b)), ROW("setp.ge." suffix, as(a) >= as(b))
 
 const Entry TABLE[] = {
-    ROW(BITS("mov") " " INTEGERS("mov") " mov.f32 mov.f64 cvta.to.global.u64 cvta.global.u64 cvt.u32.u64 cvt.u16.u32", a),
+    ROW(BITS("mov") " " INTEGERS("mov") " mov.f32 mov.f64 cvta.to.global.u64 cvta.global.u64 cvt.u32.u64 cvt.u16.u32",
+        a),
     ROW(BITS("selp") " " INTEGERS("selp") " selp.f32 selp.f64", c & 1 ? a : b),
     ROW(INTEGERS("add"), a + b),
     ROW(INTEGERS("sub"), a - b),
     ROW(INTEGERS("neg"), -a),
     ROW("mul.lo.s16 mul.lo.s32 mul.lo.u32", u32(a) * u32(b)),
     ROW("mad.lo.s16 mad.lo.s32 mad.lo.u32", u32(a) * u32(b) + u32(c)),
-    ROW("mul.lo.s64 mul.lo.u64 mad.lo.s64 mad.lo.u64", a * b + c),
+    ROW("mul.lo.s64 mul.lo.u64 mad.lo.s64 mad.lo.u64", a* b + c),
     ROW("mul.wide.s32 mad.wide.s32", s64(s32(a)) * s32(b) + c),
     ROW("mul.wide.u32 mad.wide.u32", u64(u32(a)) * u32(b) + c),
     ROW("min.s32", s32(a) < s32(b) ? a : b),
     ROW("max.s32", s32(a) > s32(b) ? a : b),
-    ROW(BITS("and"), a & b),
+    ROW(BITS("and"), a& b),
     ROW(BITS("or"), a | b),
     ROW(BITS("xor"), a ^ b),
     ROW(BITS("not"), ~a),
@@ -104,7 +126,7 @@ const Entry TABLE[] = {
     ROW("max.f32", greatest(a, b)),
     DOUBLES("add.f64 add.rn.f64", a + b),
     DOUBLES("sub.f64 sub.rn.f64", a - b),
-    DOUBLES("mul.f64 mul.rn.f64", a * b),
+    DOUBLES("mul.f64 mul.rn.f64", a* b),
     DOUBLES("div.rn.f64", a / b),
     DOUBLES("fma.rn.f64", fma(a, b, c)),
     DOUBLES("neg.f64", -a),

@@ -39,7 +39,7 @@ constexpr u64 PAGE_BYTES = 4096;
 enum Plane { CHANGE, REPEAT, OLDER_ATOMIC, LATEST_ATOMIC, OLDER_READ, LATEST_READ, PLANES };
 
 struct Page {
-  int cell_bits = 4;  // a cell is as wide as the narrowest access to the page so far
+  int cell_bits = 4;                         // a cell is as wide as the narrowest access to the page so far
   std::unique_ptr<Record[]> planes[PLANES];  // a record for each cell. A plane is made when first needed
   std::unique_ptr<u8[]> undo;  // an array's bytes as they were, and then a bit for each that has been written
 };
@@ -106,10 +106,10 @@ struct Warp {
   u32* origins;
 
   Launch* launch;
-  int first;  // the thread that is lane 0
+  int first;         // the thread that is lane 0
   Mask lanes, live;  // those that exist, and those of them that have not returned
   Mask at_barrier, at_exchange, at_matrix, yielded;
-  bool counted;  // by the barrier at which it waits
+  bool counted;                   // by the barrier at which it waits
   u32 pcs[LANES], depths[LANES];  // of the lanes that are not running
   std::vector<std::unique_ptr<Frame>> frames;
   Offer offers[LANES];
@@ -119,8 +119,8 @@ struct Warp {
   u64 changes_seen;
 
   // Each pair is for reads and for writes. Accesses before these times are known to be over:
-  u32 met[2];                       // by all lanes, of all lanes
-  u32 lanes_met[2][LANES][LANES];   // by one lane, of another
+  u32 met[2];                      // by all lanes, of all lanes
+  u32 lanes_met[2][LANES][LANES];  // by one lane, of another
   bool met_in_part, has_clocks;
   SharedClock clocks[LANES];
 
@@ -145,7 +145,8 @@ struct Warp {
   }
   [[noreturn]] void unset_fault(const Instruction&, int operand, int lane, const char* use);
   std::string at(const Instruction&, int lane) const;  // " at file:line", or nothing
-  [[noreturn, gnu::cold, gnu::format(printf, 4, 5)]] void fault(int lane, const char* kind, const char* format, ...) const;
+  [[noreturn, gnu::cold, gnu::format(printf, 4, 5)]] void fault(int lane, const char* kind, const char* format,
+                                                                ...) const;
 };
 
 struct Barrier {
@@ -209,8 +210,8 @@ struct Launch {
   u32 now = 1, block_began = 1, last_barrier = 1;
   u32 acquired = 0;  // as a clock's last entry, for the whole block
   std::vector<u32> block_starts;
-  Clock fenced[2];  // what fences have covered: for the block, and for the grid
-  SharedClock published;  // to the block
+  Clock fenced[2];                          // what fences have covered: for the block, and for the grid
+  SharedClock published;                    // to the block
   std::map<u64, Publication> publications;  // to later blocks
 
   u64 changes_seen = 0, idle_rounds = 0, idle_state = 0;
@@ -260,7 +261,8 @@ void each_lane(Warp&, const Instruction&, Mask);  // by the instruction's formul
 void blend(Row& into, const Row& from, Mask);
 
 // Sets the first result to `compute(a, b, c)` of the sources. All lanes are computed, which the compiler vectorises.
-template <class Compute> inline void map_lanes(Warp& warp, const Instruction& in, Mask mask, Compute compute) {
+template <class Compute>
+inline void map_lanes(Warp& warp, const Instruction& in, Mask mask, Compute compute) {
   const Row &a = warp.source(in, 0), &b = warp.source(in, 1), &c = warp.source(in, 2);
   if (!(mask & (mask - 1))) {
     const int lane = __builtin_ctz(mask);

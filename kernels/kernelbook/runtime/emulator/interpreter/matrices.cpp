@@ -17,7 +17,8 @@ struct Fragment {
   int outer, inner;  // A is m by k, B is n by k, and the accumulator is m by n
   bool transposed = false;
 
-  Fragment(const Instruction& in, Role role, Type type) : role(role), type(type), outer(role == B ? in.n : in.m), inner(role == ACCUMULATOR ? in.n : in.k) {
+  Fragment(const Instruction& in, Role role, Type type)
+      : role(role), type(type), outer(role == B ? in.n : in.m), inner(role == ACCUMULATOR ? in.n : in.k) {
     if (in.m == 8 && in.n == 32) {  // a card computes the transpose of this shape
       transposed = true;
       if (role == ACCUMULATOR) std::swap(outer, inner);
@@ -53,10 +54,12 @@ constexpr int MAX_ELEMENTS = 16 * 256;  // of A in m16n8k256
 
 // All 32 lanes run a matrix instruction together. Returns false while some have yet to arrive.
 bool converge(Warp& warp, const Instruction& in, Mask mask) {
-  FOR_LANES(lane, warp.at_matrix) if (warp.pcs[lane] == warp.pc - 1 && warp.depths[lane] == warp.depth) mask |= 1u << lane;
+  FOR_LANES(lane, warp.at_matrix)
+    if (warp.pcs[lane] == warp.pc - 1 && warp.depths[lane] == warp.depth) mask |= 1u << lane;
   if (mask != ALL_LANES) {
     if (mask == warp.live)
-      warp.fault(__builtin_ctz(mask), "deadlock", "a matrix instruction%s needs all 32 lanes of the warp, and it has %d",
+      warp.fault(__builtin_ctz(mask), "deadlock",
+                 "a matrix instruction%s needs all 32 lanes of the warp, and it has %d",
                  warp.at(in, __builtin_ctz(mask)).c_str(), __builtin_popcount(mask));
     warp.at_matrix |= mask;
     warp.park(mask, warp.pc - 1);
@@ -76,7 +79,8 @@ struct Gathered {
     for (int i = 0; i < fragment.registers(); ++i) warp.spoil(operands[i], ALL_LANES);
     for (int element = 0; element < fragment.elements(); ++element) {
       const int operand = operands[element / fragment.per_register()];
-      if (warp.unset[operand]) origin = warp.origins[operand] ? warp.origins[operand] : in.site * ORIGINS + FROM_REGISTER;
+      if (warp.unset[operand])
+        origin = warp.origins[operand] ? warp.origins[operand] : in.site * ORIGINS + FROM_REGISTER;
       for (int lane = 0; lane < LANES; ++lane) {
         const int at = fragment.position(lane, element);
         const u64 bits = fragment.get(warp, operands, lane, element);
@@ -104,11 +108,18 @@ void multiply(Warp& warp, const Instruction& in, Mask mask) {
       const int at = d.position(lane, element), row = at / in.n, column = at % in.n;
       const double *x = left.values + row * in.k, *y = right.values + column * in.k;
       double sum = addend.values[at];
-      if (in.variant == XOR_BITS) for (int k = 0; k < in.k; ++k) sum += x[k] != y[k];
-      else if (in.type.bits == 64) for (int k = 0; k < in.k; ++k) sum = fma(x[k], y[k], sum);
-      else for (int k = 0; k < in.k; ++k) sum += x[k] * y[k];
-      d.put(warp, in.results, lane, element, d.type.is_float() ? float_bits(d.type, sum) : in.has(MOD(satfinite)) ? saturate(d.type, s64(sum)) : s64(sum));
-      unset[element / d.per_register()] |= Mask(addend.unset[at] || left.unset_rows[row] || right.unset_rows[column]) << lane;
+      if (in.variant == XOR_BITS)
+        for (int k = 0; k < in.k; ++k) sum += x[k] != y[k];
+      else if (in.type.bits == 64)
+        for (int k = 0; k < in.k; ++k) sum = fma(x[k], y[k], sum);
+      else
+        for (int k = 0; k < in.k; ++k) sum += x[k] * y[k];
+      d.put(warp, in.results, lane, element,
+            d.type.is_float()        ? float_bits(d.type, sum)
+            : in.has(MOD(satfinite)) ? saturate(d.type, s64(sum))
+                                     : s64(sum));
+      unset[element / d.per_register()] |= Mask(addend.unset[at] || left.unset_rows[row] || right.unset_rows[column])
+                                           << lane;
     }
   }
   for (int i = 0; i < in.result_count; ++i) {
@@ -160,10 +171,13 @@ void move_fragment(Warp& warp, const Instruction& in, Mask mask) {
   order_lanes(warp, ALL_LANES, true);
   Mask set[8] = {};
   for (int lane = 0; lane < LANES; ++lane) {
-    const s64 stride = in.source_count > operands ? s32(warp.source(in, operands)[lane]) : along_width ? width : fragment.outer * fragment.inner / width;
+    const s64 stride = in.source_count > operands ? s32(warp.source(in, operands)[lane])
+                       : along_width              ? width
+                                                  : fragment.outer * fragment.inner / width;
     const u64 start = address_of(warp, in, 0, lane);
     // CUDA asks for 32 bytes and 16, but kernels that run on cards keep only to what a lane's accesses need.
-    const u32 alignment = along_width ? std::max(4, bits / 8 * (fragment.role == ACCUMULATOR ? 2 : 1)) : std::max(1, bits / 8);
+    const u32 alignment =
+        along_width ? std::max(4, bits / 8 * (fragment.role == ACCUMULATOR ? 2 : 1)) : std::max(1, bits / 8);
     for (const u64 address : {start, start + stride * bits / 8})
       if (address % alignment) misaligned(warp, in, lane, address, alignment);
     for (int element = 0; element < fragment.elements(); ++element) {
@@ -177,7 +191,8 @@ void move_fragment(Warp& warp, const Instruction& in, Mask mask) {
         value = fragment.get(warp, in.sources + 2, lane, element);
         store(warp, in, lane, address, bits / 8, &value, unset);
       } else {
-        if (const u32 origin = load(warp, in, lane, address, std::max(1, bits / 8), &value)) warp.origins[in.results[index]] = origin;
+        if (const u32 origin = load(warp, in, lane, address, std::max(1, bits / 8), &value))
+          warp.origins[in.results[index]] = origin;
         else set[index] |= 1u << lane;
         fragment.put(warp, in.results, lane, element, value >> bit % 8);
       }
@@ -209,16 +224,20 @@ void move_tiles(Warp& warp, const Instruction& in, Mask mask) {
     u16 elements[64];
     u32 origins[8] = {};
     if (in.result_count) {
-      for (int row = 0; row < 8; ++row) origins[row] = load(warp, in, 8 * tile + row, addresses[8 * tile + row], 16, elements + 8 * row);
+      for (int row = 0; row < 8; ++row)
+        origins[row] = load(warp, in, 8 * tile + row, addresses[8 * tile + row], 16, elements + 8 * row);
       for (int lane = 0; lane < LANES; ++lane) {
         const int low = place_in_tile(lane, 0, in.has(MOD(trans))), high = place_in_tile(lane, 1, in.has(MOD(trans)));
-        warp.write(lane, in.results[tile], elements[low] | u32(elements[high]) << 16, origins[low / 8] && origins[high / 8], origins[low / 8]);
+        warp.write(lane, in.results[tile], elements[low] | u32(elements[high]) << 16,
+                   origins[low / 8] && origins[high / 8], origins[low / 8]);
       }
     } else {
       warp.spoil(in.sources[2 + tile], ALL_LANES);
-      for (int i = 0; i < 64; ++i) elements[place_in_tile(i / 2, i % 2, in.has(MOD(trans)))] = warp.source(in, 2 + tile)[i / 2] >> 16 * (i % 2);
+      for (int i = 0; i < 64; ++i)
+        elements[place_in_tile(i / 2, i % 2, in.has(MOD(trans)))] = warp.source(in, 2 + tile)[i / 2] >> 16 * (i % 2);
       const bool unset = warp.unset[in.sources[2 + tile]] == ALL_LANES;
-      for (int row = 0; row < 8; ++row) store(warp, in, 8 * tile + row, addresses[8 * tile + row], 16, elements + 8 * row, unset);
+      for (int row = 0; row < 8; ++row)
+        store(warp, in, 8 * tile + row, addresses[8 * tile + row], 16, elements + 8 * row, unset);
     }
   }
   order_lanes(warp, ALL_LANES, true);
@@ -231,7 +250,8 @@ void transpose_tile(Warp& warp, const Instruction& in, Mask mask) {
   const bool unset = warp.unset[in.sources[0]] == ALL_LANES;
   auto element = [&](int at) { return u32(u16(given[at / 2] >> 16 * (at % 2))); };
   for (int lane = 0; lane < LANES; ++lane)
-    warp.write(lane, in.results[0], element(place_in_tile(lane, 0, true)) | element(place_in_tile(lane, 1, true)) << 16, unset, in.site * ORIGINS);
+    warp.write(lane, in.results[0], element(place_in_tile(lane, 0, true)) | element(place_in_tile(lane, 1, true)) << 16,
+               unset, in.site * ORIGINS);
 }
 }  // namespace
 

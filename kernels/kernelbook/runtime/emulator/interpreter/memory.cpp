@@ -27,24 +27,30 @@ std::unique_ptr<Region> make_variable(u64 address, const Variable& variable, siz
   return region;
 }
 
-[[noreturn, gnu::cold]] void outside(Warp& warp, const Instruction& in, int lane, bool writes, u32 size, s64 offset, const std::string& name, size_t has) {
-  warp.fault(lane, "out of bounds", "out of bounds: %s %u bytes at byte %ld of %s, which has %zu%s%s", verb(writes), size, offset,
-             name.c_str(), has, warp.at(in, lane).empty() ? "" : ",", warp.at(in, lane).c_str());
+[[noreturn, gnu::cold]] void outside(Warp& warp, const Instruction& in, int lane, bool writes, u32 size, s64 offset,
+                                     const std::string& name, size_t has) {
+  warp.fault(lane, "out of bounds", "out of bounds: %s %u bytes at byte %ld of %s, which has %zu%s%s", verb(writes),
+             size, offset, name.c_str(), has, warp.at(in, lane).empty() ? "" : ",", warp.at(in, lane).c_str());
 }
 
-[[noreturn, gnu::cold]] void nowhere(Warp& warp, const Instruction& in, int lane, bool writes, u32 size, const char* pointer) {
-  warp.fault(lane, "out of bounds", "out of bounds: %s %u bytes through %s%s", verb(writes), size, pointer, warp.at(in, lane).c_str());
+[[noreturn, gnu::cold]] void nowhere(Warp& warp, const Instruction& in, int lane, bool writes, u32 size,
+                                     const char* pointer) {
+  warp.fault(lane, "out of bounds", "out of bounds: %s %u bytes through %s%s", verb(writes), size, pointer,
+             warp.at(in, lane).c_str());
 }
 
 // An address that derives from one of the kernel's pointers must stay in that pointer's array, even if
 // another array lies just beyond it.
-[[gnu::noinline]] const Array& find_array(Warp& warp, const Instruction& in, int lane, u64 address, u32 size, bool writes) {
+[[gnu::noinline]] const Array& find_array(Warp& warp, const Instruction& in, int lane, u64 address, u32 size,
+                                          bool writes) {
   const Launch& launch = *warp.launch;
   u64 pointer = 0;
   if (in.argument >= 0) memcpy(&pointer, launch.globals[0]->data + in.argument, sizeof pointer);
   auto owns = [&](const Array& array) { return array.holds(pointer, 1) || array.first == pointer; };
   const bool has_owner = std::any_of(launch.arrays.begin(), launch.arrays.end(), owns);
-  auto gap = [&](const Array& a) { return address < a.low ? a.low - address : address < a.high ? 0 : address - a.high + 1; };
+  auto gap = [&](const Array& a) {
+    return address < a.low ? a.low - address : address < a.high ? 0 : address - a.high + 1;
+  };
   const Array *nearest = nullptr, *read_only = nullptr;
   for (const Array& array : launch.arrays) {
     if (has_owner && !owns(array)) continue;
@@ -55,9 +61,11 @@ std::unique_ptr<Region> make_variable(u64 address, const Variable& variable, siz
   if (read_only)
     warp.fault(lane, "read-only", "writes to {array %zu}, which is read-only%s%s", read_only - launch.arrays.data(),
                warp.at(in, lane).empty() ? "" : ",", warp.at(in, lane).c_str());
-  if (!has_owner && ((in.argument >= 0 && !pointer) || address < 1 << 16)) nowhere(warp, in, lane, writes, size, "a null pointer");
+  if (!has_owner && ((in.argument >= 0 && !pointer) || address < 1 << 16))
+    nowhere(warp, in, lane, writes, size, "a null pointer");
   if (!nearest || (!has_owner && gap(*nearest) >> 36)) nowhere(warp, in, lane, writes, size, "a pointer to no array");
-  outside(warp, in, lane, writes, size, address - nearest->first, format("{array %zu}", nearest - launch.arrays.data()), nearest->high - nearest->low);
+  outside(warp, in, lane, writes, size, address - nearest->first, format("{array %zu}", nearest - launch.arrays.data()),
+          nearest->high - nearest->low);
 }
 
 [[gnu::noinline]] void trace(Warp& warp, int lane, u64 address, u32 size, bool writes) {
@@ -65,8 +73,10 @@ std::unique_ptr<Region> make_variable(u64 address, const Variable& variable, siz
   s64 index = 0;
   while (!launch.arrays[index].holds(address, size)) ++index;
   if (launch.trace.size() >= 6 * MAX_TRACED_ACCESSES)
-    throw Stop{"too much work", format("makes over %lu million accesses, which is too many to trace", MAX_TRACED_ACCESSES / 1000000)};
-  launch.trace.insert(launch.trace.end(), {s64(launch.block), warp.first + lane, index, s64(address - launch.arrays[index].first), size, writes});
+    throw Stop{"too much work",
+               format("makes over %lu million accesses, which is too many to trace", MAX_TRACED_ACCESSES / 1000000)};
+  launch.trace.insert(launch.trace.end(), {s64(launch.block), warp.first + lane, index,
+                                           s64(address - launch.arrays[index].first), size, writes});
 }
 
 // The slot whose start is nearest, counted from 0, and how far past that start the address is.
@@ -79,11 +89,14 @@ Place locate_variable(Warp& warp, const Instruction& in, int lane, u64 address, 
   const bool shared = window_of(address) == SHARED;
   auto& regions = shared ? warp.launch->shared : warp.launch->globals;
   const auto [slot, offset] = slot_of(address, shared ? SLOT_BITS : GLOBAL_SLOT_BITS);
-  if (slot >= regions.size()) nowhere(warp, in, lane, writes, size, shared ? "a pointer to no __shared__ variable" : "a pointer to no array");
+  if (slot >= regions.size())
+    nowhere(warp, in, lane, writes, size, shared ? "a pointer to no __shared__ variable" : "a pointer to no array");
   Region& region = *regions[slot];
-  if (offset < 0 || u64(offset) + size > region.size) outside(warp, in, lane, writes, size, offset, region.name, region.size);
+  if (offset < 0 || u64(offset) + size > region.size)
+    outside(warp, in, lane, writes, size, offset, region.name, region.size);
   if (writes && !region.writable)
-    warp.fault(lane, "read-only", "writes to %s, which is read-only,%s", region.name.c_str(), warp.at(in, lane).c_str());
+    warp.fault(lane, "read-only", "writes to %s, which is read-only,%s", region.name.c_str(),
+               warp.at(in, lane).c_str());
   return {region.data + offset, shared ? region.states.data() + offset : nullptr, &region};
 }
 
@@ -92,7 +105,8 @@ Place locate_local(Warp& warp, const Instruction& in, int lane, u64 address, u32
   if (slot / 2 > warp.depths[lane]) nowhere(warp, in, lane, writes, size, "a pointer to no live local variable");
   std::vector<u8>& memory = warp.frames[slot / 2]->memory[slot % 2][lane];
   const size_t has = memory.size() / 2;
-  if (offset < 0 || u64(offset) + size > has) outside(warp, in, lane, writes, size, offset, "the thread's local memory", has);
+  if (offset < 0 || u64(offset) + size > has)
+    outside(warp, in, lane, writes, size, offset, "the thread's local memory", has);
   return {memory.data() + offset, memory.data() + has + offset, nullptr};
 }
 
@@ -113,15 +127,18 @@ bool all_set(const u8* states, u32 size) {
 
 bool none_set(const u8* states, u32 size) { return !memchr(states, SET, size); }
 
-[[gnu::noinline]] void forbid_in_flight(Warp& warp, const Instruction& in, int lane, const Place& place, u64 address, u32 size, bool writes) {
+[[gnu::noinline]] void forbid_in_flight(Warp& warp, const Instruction& in, int lane, const Place& place, u64 address,
+                                        u32 size, bool writes) {
   if (!memchr(place.states, IN_FLIGHT, size)) return;
   const Page& page = page_at(*place.region, address);
   address += (const u8*)memchr(place.states, IN_FLIGHT, size) - place.states;
   const size_t cell = address % PAGE_BYTES >> page.cell_bits;
-  const Record copy = page.planes[REPEAT] && page.planes[REPEAT][cell].time ? page.planes[REPEAT][cell] : page.planes[CHANGE][cell];
-  warp.fault(lane, "asynchronous copy", "%s byte %lu of %s%s, but the asynchronous copy to it that thread %d began%s has not been waited for",
-             verb(writes), address - place.region->address, place.region->name.c_str(), warp.at(in, lane).c_str(), copy.thread,
-             warp.launch->program.sites[copy.site].c_str());
+  const Record copy =
+      page.planes[REPEAT] && page.planes[REPEAT][cell].time ? page.planes[REPEAT][cell] : page.planes[CHANGE][cell];
+  warp.fault(lane, "asynchronous copy",
+             "%s byte %lu of %s%s, but the asynchronous copy to it that thread %d began%s has not been waited for",
+             verb(writes), address - place.region->address, place.region->name.c_str(), warp.at(in, lane).c_str(),
+             copy.thread, warp.launch->program.sites[copy.site].c_str());
 }
 
 // Arrays are written in place, so what a fault would have to put back is kept.
@@ -142,8 +159,10 @@ void keep_for_undo(Region& region, u64 address, u32 size) {
 }
 
 // Returns what `observe` does.
-u32 write_bytes(Warp& warp, const Instruction& in, int lane, const Place& place, u64 address, u32 size, const void* from, Access access) {
-  if (place.states && place.region && !all_set(place.states, size)) forbid_in_flight(warp, in, lane, place, address, size, true);
+u32 write_bytes(Warp& warp, const Instruction& in, int lane, const Place& place, u64 address, u32 size,
+                const void* from, Access access) {
+  if (place.states && place.region && !all_set(place.states, size))
+    forbid_in_flight(warp, in, lane, place, address, size, true);
   const u32 written_at = place.region ? observe(warp, lane, in.site, place, address, size, access, (const u8*)from) : 0;
   if (window_of(address) == ARRAYS) keep_for_undo(*place.region, address, size);
   for (u32 done = 0, part = std::min(size, 8u); done < size; done += 8)
@@ -155,15 +174,19 @@ u32 write_bytes(Warp& warp, const Instruction& in, int lane, const Place& place,
   return written_at;
 }
 
-u32 origin_of(const Instruction& in, const Place& place) { return in.site * ORIGINS + (place.region ? FROM_SHARED : FROM_LOCAL); }
+u32 origin_of(const Instruction& in, const Place& place) {
+  return in.site * ORIGINS + (place.region ? FROM_SHARED : FROM_LOCAL);
+}
 
 // The usual load: plain, aligned, and with all its lanes in one array or variable, whose bytes are set.
 // Returns false, having done nothing, for any other.
 bool load_from_one_region(Warp& warp, const Instruction& in, Mask mask) {
   Launch& launch = *warp.launch;
-  if (in.has(STRONG | MOD(volatile) | MOD(guess) | MOD(speculated) | MOD(local)) || launch.request.tracing) return false;
+  if (in.has(STRONG | MOD(volatile) | MOD(guess) | MOD(speculated) | MOD(local)) || launch.request.tracing)
+    return false;
   const u32 width = in.type.bytes(), size = width * in.result_count;
-  const u64 start = in.has(MOD(shared)) ? window_start(SHARED) : 0, kept = start ? 0xffffffff : ~0ull, offset = warp.source(in, 1)[0];
+  const u64 start = in.has(MOD(shared)) ? window_start(SHARED) : 0, kept = start ? 0xffffffff : ~0ull,
+            offset = warp.source(in, 1)[0];
   const Row& bases = warp.source(in, 0);
   Row addresses;
   u64 low = ~0ull, high = 0, bits = 0;
@@ -178,7 +201,8 @@ bool load_from_one_region(Warp& warp, const Instruction& in, Mask mask) {
     if (slot >= launch.shared.size()) return false;
     region = launch.shared[slot].get();
     if (low < region->address || high - region->address + size > region->size) return false;
-    FOR_LANES(lane, mask) if (!all_set(&region->states[addresses[lane] - region->address], size)) return false;
+    FOR_LANES(lane, mask)
+      if (!all_set(&region->states[addresses[lane] - region->address], size)) return false;
   } else {
     const Array* recent = launch.recent_arrays[&in - launch.program.code.data()];
     if (!recent || !recent->holds(low, size) || !recent->holds(high, size)) return false;
@@ -210,14 +234,17 @@ void run_load(Warp& warp, const Instruction& in, Mask mask) {
     if (place.states && !all_set(place.states, size)) {
       if (place.region) forbid_in_flight(warp, in, lane, place, address, size, false);
       for (u32 i = 0; i < count; ++i)
-        if (none_set(place.states + i * width, width)) unset[i] |= 1u << lane, warp.origins[in.results[i]] = origin_of(in, place);
+        if (none_set(place.states + i * width, width))
+          unset[i] |= 1u << lane, warp.origins[in.results[i]] = origin_of(in, place);
     }
     // Volatile on shared memory is mostly the old way to do without __syncwarp, which races: see `analysis.py`.
     const bool is_strong = in.has(STRONG) || (in.has(MOD(volatile)) && !place.states);
     if (is_strong) strong |= 1u << lane, note_poll(warp, address);
     const bool checked = place.region && !in.has(MOD(speculated));
     if (checked && !is_strong && in.has(MOD(guess))) observe(warp, lane, in.site, place, address, size, GUESS, nullptr);
-    else if (checked) written_at = std::max(written_at, observe(warp, lane, in.site, place, address, size, is_strong ? STRONG_READ : READ, nullptr));
+    else if (checked)
+      written_at = std::max(
+          written_at, observe(warp, lane, in.site, place, address, size, is_strong ? STRONG_READ : READ, nullptr));
     for (u32 i = 0; i < count; ++i) {
       const u64 value = read_word(place.data + i * width, width);
       warp.registers[in.results[i]][lane] = whole.is_signed() ? extend(whole, value) : value;
@@ -289,7 +316,8 @@ void run_atomic(Warp& warp, const Instruction& in, Mask mask) {
       // An exchange need not care what was there.
       if (in.name != "atom.exch" || in.has(MOD(ticket)))
         warp.fault(lane, "unset value", "unset value: atomically updates byte %lu of %s%s, which no thread has set",
-                   whole.region ? start - whole.region->address : 0, whole.region ? whole.region->name.c_str() : "a local array", warp.at(in, lane).c_str());
+                   whole.region ? start - whole.region->address : 0,
+                   whole.region ? whole.region->name.c_str() : "a local array", warp.at(in, lane).c_str());
     }
     for (u32 i = 0; i < count; ++i) {
       const u64 address = start + i * width, operand = warp.source(in, 2 + i)[lane];
@@ -317,7 +345,9 @@ void run_copy(Warp& warp, const Instruction& in, Mask mask) {
   for (int i = 0; i < in.source_count; ++i) warp.require_set(in, in.sources[i], mask, "an asynchronous copy's operand");
   FOR_LANES(lane, mask) {
     const u32 size = warp.source(in, 4)[lane], wanted = warp.source(in, in.source_count - 1)[lane];
-    if (wanted > size) warp.fault(lane, "out of bounds", "out of bounds: reads %u bytes for a copy of %u%s", wanted, size, warp.at(in, lane).c_str());
+    if (wanted > size)
+      warp.fault(lane, "out of bounds", "out of bounds: reads %u bytes for a copy of %u%s", wanted, size,
+                 warp.at(in, lane).c_str());
     warp.copies[lane].push_back(begin_copy(warp, in, lane, 0, size, wanted));
   }
 }
@@ -336,7 +366,9 @@ void wait_for_copies(Warp& warp, const Instruction& in, Mask mask) {
   }
 }
 
-u64 space_start(const Instruction& in) { return in.has(MOD(shared)) ? window_start(SHARED) : in.has(MOD(local)) ? window_start(LOCAL) : 0; }
+u64 space_start(const Instruction& in) {
+  return in.has(MOD(shared)) ? window_start(SHARED) : in.has(MOD(local)) ? window_start(LOCAL) : 0;
+}
 }  // namespace
 
 void misaligned(Warp& warp, const Instruction& in, int lane, u64 address, u32 alignment) {
@@ -361,7 +393,8 @@ Place locate(Warp& warp, const Instruction& in, int lane, u64 address, u32 size,
     place = locate_local(warp, in, lane, address, size, writes);
   } else {
     const Array*& recent = launch.recent_arrays[&in - launch.program.code.data()];
-    if (!recent || !recent->holds(address, size) || (writes && !recent->writable)) recent = &find_array(warp, in, lane, address, size, writes);
+    if (!recent || !recent->holds(address, size) || (writes && !recent->writable))
+      recent = &find_array(warp, in, lane, address, size, writes);
     if (launch.request.tracing) trace(warp, lane, address, size, writes);
     place = {(u8*)address, nullptr, recent->region};
   }
@@ -424,7 +457,8 @@ void note_poll(Warp& warp, u64 address) {
 }
 
 Region& Launch::add_global(const Variable& variable) {
-  globals.push_back(make_variable(window_start(GLOBALS) + ((globals.size() + 1) << GLOBAL_SLOT_BITS), variable, variable.size));
+  globals.push_back(
+      make_variable(window_start(GLOBALS) + ((globals.size() + 1) << GLOBAL_SLOT_BITS), variable, variable.size));
   return *globals.back();
 }
 
@@ -479,30 +513,40 @@ bool decode_memory(Instruction& in) {
   const std::string& name = in.name;
   const char* operation = after(name, "atom.") ? after(name, "atom.") : after(name, "red.");
   if (name == "ld.argument") return in.run = load_argument;
-  if (name == "cvta") return in.run = HANDLER {
-    const u64 start = space_start(in), kept = start ? 0xffffffff : ~0ull;
-    map_lanes(warp, in, mask, [=](u64 a, u64, u64) { return start + (a & kept); });
-  };
-  if (name == "cvta.to") return in.run = HANDLER {
-    const u64 start = space_start(in);
-    map_lanes(warp, in, mask, [=](u64 a, u64, u64) { return a - start; });
-  };
-  if (name == "isspacep") return in.run = HANDLER {
-    FOR_LANES(lane, mask) {
-      const Window window = window_of(warp.source(in, 0)[lane]);
-      const size_t slot = slot_of(warp.source(in, 0)[lane], GLOBAL_SLOT_BITS).first;
-      const bool constant = window == GLOBALS && slot < warp.launch->globals.size() && !warp.launch->globals[slot]->writable;
-      const bool global = window <= GLOBALS && !constant;
-      warp.registers[in.results[0]][lane] = space_start(in) ? window_start(window) == space_start(in) : in.has(MOD(global)) ? global : constant;
-    }
-  };
+  if (name == "cvta")
+    return in.run = HANDLER {
+      const u64 start = space_start(in), kept = start ? 0xffffffff : ~0ull;
+      map_lanes(warp, in, mask, [=](u64 a, u64, u64) { return start + (a & kept); });
+    };
+  if (name == "cvta.to")
+    return in.run = HANDLER {
+      const u64 start = space_start(in);
+      map_lanes(warp, in, mask, [=](u64 a, u64, u64) { return a - start; });
+    };
+  if (name == "isspacep")
+    return in.run = HANDLER {
+      FOR_LANES(lane, mask) {
+        const Window window = window_of(warp.source(in, 0)[lane]);
+        const size_t slot = slot_of(warp.source(in, 0)[lane], GLOBAL_SLOT_BITS).first;
+        const bool constant =
+            window == GLOBALS && slot < warp.launch->globals.size() && !warp.launch->globals[slot]->writable;
+        const bool global = window <= GLOBALS && !constant;
+        warp.registers[in.results[0]][lane] = space_start(in)       ? window_start(window) == space_start(in)
+                                              : in.has(MOD(global)) ? global
+                                                                    : constant;
+      }
+    };
   if (in.type.bits > 64) return false;
   if (name == "ld" || name == "ldu") in.run = run_load;
   else if (name == "st") in.run = run_store;
-  else if (operation && ((in.variant = !strcmp(operation, "cas")) || (in.formula = combiner(operation, in.type)))) in.run = run_atomic;
+  else if (operation && ((in.variant = !strcmp(operation, "cas")) || (in.formula = combiner(operation, in.type))))
+    in.run = run_atomic;
   else if (name == "membar" || name == "fence") in.run = HANDLER { fence(warp, mask, !in.has(MOD(cta))); };
   else if (name == "cp.async") in.run = run_copy;
-  else if (name == "cp.async.commit_group") in.run = HANDLER { FOR_LANES(lane, mask) ++warp.committed[lane]; };
+  else if (name == "cp.async.commit_group")
+    in.run = HANDLER {
+      FOR_LANES(lane, mask) ++warp.committed[lane];
+    };
   else if (name == "cp.async.wait_group" || name == "cp.async.wait_all") in.run = wait_for_copies;
   else return false;
   in.spread = Spread::OWN;

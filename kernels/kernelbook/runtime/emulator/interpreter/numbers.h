@@ -14,9 +14,9 @@ using s128 = __int128;
 using u128 = unsigned __int128;
 
 struct Type {
-  char kind = 'u';  // u for unsigned and for untyped bits, s for signed, f for floating point
-  u8 bits = 32;     // of one element
-  u8 packed = 1;    // elements in a register: 2 for f16x2
+  char kind = 'u';                // u for unsigned and for untyped bits, s for signed, f for floating point
+  u8 bits = 32;                   // of one element
+  u8 packed = 1;                  // elements in a register: 2 for f16x2
   u8 exponent = 0, fraction = 0;  // a float's field widths. tf32 is followed by 13 bits of padding
 
   bool is_float() const { return kind == 'f'; }
@@ -31,7 +31,8 @@ struct Type {
 
 enum class Rounding : u8 { NEAREST_EVEN, NEAREST_AWAY, TOWARD_ZERO, DOWN, UP };
 
-template <class To, class From> inline To bit_cast(From from) {
+template <class To, class From>
+inline To bit_cast(From from) {
   To to;
   memcpy(&to, &from, sizeof to);
   return to;

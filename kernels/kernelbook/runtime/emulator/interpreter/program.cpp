@@ -23,9 +23,20 @@ struct Reader {
 };
 
 bool read_type(const std::string& part, Type& type) {
-  static constexpr Type NAMED[] = {
-      {'u', 1}, {'f', 64, 1, 11, 52}, {'f', 32, 1, 8, 23}, {'f', 32, 1, 8, 10}, {'f', 16, 1, 5, 10}, {'f', 16, 2, 5, 10}, {'f', 16, 1, 8, 7},
-      {'f', 16, 2, 8, 7}, {'f', 8, 1, 4, 3}, {'f', 8, 2, 4, 3}, {'f', 8, 1, 5, 2}, {'f', 8, 2, 5, 2}, {'u', 16, 2}, {'s', 16, 2}};
+  static constexpr Type NAMED[] = {{'u', 1},
+                                   {'f', 64, 1, 11, 52},
+                                   {'f', 32, 1, 8, 23},
+                                   {'f', 32, 1, 8, 10},
+                                   {'f', 16, 1, 5, 10},
+                                   {'f', 16, 2, 5, 10},
+                                   {'f', 16, 1, 8, 7},
+                                   {'f', 16, 2, 8, 7},
+                                   {'f', 8, 1, 4, 3},
+                                   {'f', 8, 2, 4, 3},
+                                   {'f', 8, 1, 5, 2},
+                                   {'f', 8, 2, 5, 2},
+                                   {'u', 16, 2},
+                                   {'s', 16, 2}};
   const int index = position_in("pred f64 f32 tf32 f16 f16x2 bf16 bf16x2 e4m3 e4m3x2 e5m2 e5m2x2 u16x2 s16x2", part);
   if (index >= 0) return type = NAMED[index], true;
   if (!strchr("bus", part[0]) || position_in("1 2 4 8 16 32 64 128", part.substr(1)) < 0) return false;
@@ -67,12 +78,15 @@ Spread spread_of(const Instruction& in) {
   if (in.name == "sub" && !in.type.is_float()) return Spread::SUBTRACT;
   if (in.name == "selp") return Spread::SELECT;
   if (in.type.bits == 1 && (in.name == "and" || in.name == "or")) return in.name == "and" ? Spread::AND : Spread::OR;
-  const bool joins_fields = position_in("pack cvt cvt.pack and or lop3 prmt bfi", in.name) >= 0 || after(in.name, "shf.");
+  const bool joins_fields =
+      position_in("pack cvt cvt.pack and or lop3 prmt bfi", in.name) >= 0 || after(in.name, "shf.");
   return joins_fields ? Spread::ALL : Spread::ANY;
 }
 
 // An instruction that is missing does no harm until a thread reaches it.
-void refuse(Warp& warp, const Instruction& in, Mask mask) { throw Stop{"unsupported", in.name + warp.at(in, __builtin_ctz(mask))}; }
+void refuse(Warp& warp, const Instruction& in, Mask mask) {
+  throw Stop{"unsupported", in.name + warp.at(in, __builtin_ctz(mask))};
+}
 
 void decode(Instruction& in, const std::string& opcode, const std::string& description) {
   read_opcode(in, opcode);
@@ -133,11 +147,13 @@ Program* read_program(const char* listing) {
   std::vector<int> starts;
   for (Instruction& in : program.code) {
     in = forms[reader.number()];
-    in.guard = reader.number(), in.guard_negated = reader.number(), in.site = reader.number(), in.argument = reader.number();
+    in.guard = reader.number(), in.guard_negated = reader.number(), in.site = reader.number(),
+    in.argument = reader.number();
     in.result_count = reader.number(), in.source_count = reader.number();
     starts.push_back(program.operands.size());
     for (int i = 0; i < in.result_count + in.source_count; ++i) program.operands.push_back(reader.number());
-    program.operands.insert(program.operands.end(), 4, -1);  // a source that is left out reads as constant -1, which is 0
+    program.operands.insert(program.operands.end(), 4,
+                            -1);  // a source that is left out reads as constant -1, which is 0
   }
   for (size_t i = 0; i < starts.size(); ++i) {
     program.code[i].results = &program.operands[starts[i]];

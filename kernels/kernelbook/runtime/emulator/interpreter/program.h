@@ -8,7 +8,8 @@
 constexpr int LANES = 32;
 using Mask = u32;  // a bit for each lane of a warp
 constexpr Mask ALL_LANES = ~0u;
-#define FOR_LANES(lane, mask) for (Mask rest_ = (mask), lane; rest_ && (lane = __builtin_ctz(rest_), true); rest_ &= rest_ - 1)
+#define FOR_LANES(lane, mask) \
+  for (Mask rest_ = (mask), lane; rest_ && (lane = __builtin_ctz(rest_), true); rest_ &= rest_ - 1)
 
 // One register of every lane. Bits above the register's width are junk, so each instruction drops them.
 struct alignas(32) Row {
@@ -18,12 +19,14 @@ struct alignas(32) Row {
 };
 
 // The parts of an opcode that vary an instruction. Any other part, unless it is a type, belongs to its name.
-// PTX has no `second`, `guess`, `speculated`, `ticket`, `negate_product` or `negate_addend`: the Python side adds those.
-#define MODIFIERS(X)                                                                                          \
-  X(rn) X(rna) X(rz) X(rm) X(rp) X(rni) X(rzi) X(rmi) X(rpi) X(ftz) X(sat) X(satfinite) X(relu) X(NaN)        \
-  X(xorsign) X(approx) X(full) X(cc) X(global) X(shared) X(local) X(volatile) X(relaxed) X(acquire)           \
-  X(release) X(acq_rel) X(cta) X(aligned) X(x) X(y) X(z) X(row) X(col) X(trans) X(parity) X(noinc)            \
-  X(second) X(guess) X(speculated) X(ticket) X(negate_product) X(negate_addend)
+// PTX has no `second`, `guess`, `speculated`, `ticket`, `negate_product` or `negate_addend`: the Python side adds
+// those.
+#define MODIFIERS(X)                                                                                                  \
+  X(rn)                                                                                                               \
+  X(rna) X(rz) X(rm) X(rp) X(rni) X(rzi) X(rmi) X(rpi) X(ftz) X(sat) X(satfinite) X(relu) X(NaN) X(xorsign) X(approx) \
+      X(full) X(cc) X(global) X(shared) X(local) X(volatile) X(relaxed) X(acquire) X(release) X(acq_rel) X(cta)       \
+          X(aligned) X(x) X(y) X(z) X(row) X(col) X(trans) X(parity) X(noinc) X(second) X(guess) X(speculated)        \
+              X(ticket) X(negate_product) X(negate_addend)
 enum ModifierBit {
 #define X(name) BIT_##name,
   MODIFIERS(X)
@@ -33,20 +36,21 @@ enum ModifierBit {
 
 // When a result counts as never set, given which of the sources were never set.
 enum class Spread : u8 {
-  ANY,      // arithmetic
-  COPY,     // as ANY, but a copy is not worth naming as the place of the first use
-  ALL,      // putting bit fields together, where the unset ones may be dropped later
+  ANY,       // arithmetic
+  COPY,      // as ANY, but a copy is not worth naming as the place of the first use
+  ALL,       // putting bit fields together, where the unset ones may be dropped later
   SUBTRACT,  // an integer may be taken from a sum again, as CUB does to make a scan exclusive
-  SELECT,   // the source that was chosen
-  AND, OR,  // predicates, where one that is set may settle the result
-  OWN,      // the instruction sees to it
+  SELECT,    // the source that was chosen
+  AND,
+  OR,   // predicates, where one that is set may settle the result
+  OWN,  // the instruction sees to it
 };
 
 struct Warp;
 struct Instruction;
 using Handler = void (*)(Warp&, const Instruction&, Mask);
 using Formula = u64 (*)(const Instruction&, u64 a, u64 b, u64 c, u64 d);  // one lane's result
-using Exchange = void (*)(Warp&, Mask);                                    // the results of lanes that have met
+using Exchange = void (*)(Warp&, Mask);                                   // the results of lanes that have met
 
 struct Instruction {
   Handler run = nullptr;
@@ -57,13 +61,13 @@ struct Instruction {
   bool guard_negated;
   Spread spread = Spread::ANY;
   Rounding rounding = Rounding::NEAREST_EVEN;
-  u8 variant = 0;  // for a handler that serves several instructions
+  u8 variant = 0;                                 // for a handler that serves several instructions
   Type type, source_type, third_type, last_type;  // the opcode's types in order. `source_type` defaults to `type`
   u64 modifiers = 0;
   Formula formula = nullptr;
   Exchange exchange = nullptr;
-  u32 site;      // its line, as an index of Program::sites
-  int argument;  // the offset among the arguments of the pointer that its address derives from, or -1
+  u32 site;                 // its line, as an index of Program::sites
+  int argument;             // the offset among the arguments of the pointer that its address derives from, or -1
   u16 m = 0, n = 0, k = 0;  // a matrix instruction's shape
   bool column_major[2] = {};
   std::string name;  // the opcode less its types and modifiers
@@ -87,10 +91,10 @@ struct Function {
 };
 
 struct Program {
-  std::vector<Row> constants;      // constant -1 comes first
-  std::vector<std::string> sites;  // such as " at kernel.cu:3". Site 0 is empty
-  std::vector<Variable> globals;   // the first holds the kernel's arguments
-  std::vector<Variable> shared;    // the first is the dynamic shared memory
+  std::vector<Row> constants;       // constant -1 comes first
+  std::vector<std::string> sites;   // such as " at kernel.cu:3". Site 0 is empty
+  std::vector<Variable> globals;    // the first holds the kernel's arguments
+  std::vector<Variable> shared;     // the first is the dynamic shared memory
   std::vector<Function> functions;  // the kernel first
   std::vector<Instruction> code;
   std::vector<int> operands;

@@ -20,7 +20,8 @@ constexpr u16 CONFLICTS[] = {
 bool counts_as_write(Record record) { return record.access >= WRITE && record.access != TICKET; }
 
 u64 block_at(const Launch& launch, u32 time) {
-  return std::upper_bound(launch.block_starts.begin(), launch.block_starts.end(), time) - launch.block_starts.begin() - 1;
+  return std::upper_bound(launch.block_starts.begin(), launch.block_starts.end(), time) - launch.block_starts.begin() -
+         1;
 }
 
 void join(Clock& into, const Clock& other) {
@@ -28,7 +29,9 @@ void join(Clock& into, const Clock& other) {
   for (size_t i = 0; i < other.size(); ++i) into[i] = std::max(into[i], other[i]);
 }
 
-[[gnu::noinline]] void add_plane(Page& page, Plane plane) { page.planes[plane].reset(new Record[PAGE_BYTES >> page.cell_bits]()); }
+[[gnu::noinline]] void add_plane(Page& page, Plane plane) {
+  page.planes[plane].reset(new Record[PAGE_BYTES >> page.cell_bits]());
+}
 
 // One lane's access to one cell.
 struct Visit {
@@ -78,7 +81,9 @@ struct Visit {
     return earlier.time >= warp.launch->block_began && earlier.thread / LANES == record.thread / LANES;
   }
 
-  bool races_with(Record earlier) const { return earlier.time && CONFLICTS[record.access] >> earlier.access & 1 && !follows(earlier); }
+  bool races_with(Record earlier) const {
+    return earlier.time && CONFLICTS[record.access] >> earlier.access & 1 && !follows(earlier);
+  }
 
   [[noreturn, gnu::cold]] void report(Record earlier, const char* reason = nullptr) const {
     const Launch& launch = *warp.launch;
@@ -92,14 +97,16 @@ struct Visit {
       other += format(" of block %lu", block_at(launch, earlier.time));
       reason = reason ? reason : "and nothing orders the two blocks";
     } else {
-      reason = in_this_warp(earlier) ? "with no __syncwarp() or __syncthreads() between them" : "with no __syncthreads() between them";
+      reason = in_this_warp(earlier) ? "with no __syncwarp() or __syncthreads() between them"
+                                     : "with no __syncthreads() between them";
     }
     std::string byte = format("byte %lu of %s", address - region.address, region.name.c_str());
     for (size_t i = launch.arrays.size(); i--;)
-      if (launch.arrays[i].holds(address, 1)) byte = format("byte %ld of {array %zu}", address - launch.arrays[i].first, i);
-    warp.fault(lane, "race", "%s-memory race: %s %s%s, which %s %s%s, %s", shared ? "shared" : "global", verb(record, false),
-               byte.c_str(), launch.program.sites[record.site].c_str(), other.c_str(), verb(earlier, true),
-               launch.program.sites[earlier.site].c_str(), reason);
+      if (launch.arrays[i].holds(address, 1))
+        byte = format("byte %ld of {array %zu}", address - launch.arrays[i].first, i);
+    warp.fault(lane, "race", "%s-memory race: %s %s%s, which %s %s%s, %s", shared ? "shared" : "global",
+               verb(record, false), byte.c_str(), launch.program.sites[record.site].c_str(), other.c_str(),
+               verb(earlier, true), launch.program.sites[earlier.site].c_str(), reason);
   }
 
   void forbid(Plane plane) const {
@@ -151,7 +158,8 @@ struct Visit {
   void update() {
     forbid(CHANGE), forbid(REPEAT), forbid(OLDER_READ), forbid(LATEST_READ);
     const Record last = get(LATEST_ATOMIC);
-    if ((record.access == BLOCK_ATOMIC || last.access == BLOCK_ATOMIC) && last.time < warp.launch->block_began && !follows(last))
+    if ((record.access == BLOCK_ATOMIC || last.access == BLOCK_ATOMIC) && last.time < warp.launch->block_began &&
+        !follows(last))
       report(last, "and an atomic of block scope is not atomic between blocks");
     if (record.access == TICKET) clear(OLDER_ATOMIC), set(LATEST_ATOMIC, record);  // it has seen the others take effect
     else remember(OLDER_ATOMIC, LATEST_ATOMIC);
@@ -173,7 +181,8 @@ bool differ(const u8* a, const u8* b, u32 size) {
 }
 }  // namespace
 
-u32 observe(Warp& warp, int lane, u32 site, const Place& place, u64 address, u32 size, Access access, const u8* incoming) {
+u32 observe(Warp& warp, int lane, u32 site, const Place& place, u64 address, u32 size, Access access,
+            const u8* incoming) {
   Region& region = *place.region;
   if (!incoming) {
     region.was_read = true;
@@ -191,11 +200,13 @@ u32 observe(Warp& warp, int lane, u32 site, const Place& place, u64 address, u32
     visit.cell = visit.address % PAGE_BYTES >> page.cell_bits;
     if (access != READ && access != WRITE) {
       const Record change = visit.get(CHANGE);
-      written_at = std::max({written_at, visit.get(LATEST_ATOMIC).time, change.access == VOLATILE_WRITE ? change.time : 0});
+      written_at =
+          std::max({written_at, visit.get(LATEST_ATOMIC).time, change.access == VOLATILE_WRITE ? change.time : 0});
     }
     if (!incoming) visit.read();
     else if (access >= ATOMIC) visit.update();
-    else if (differ(place.data + done, incoming + done, width) || (place.states && place.states[done] == UNSET)) visit.change();
+    else if (differ(place.data + done, incoming + done, width) || (place.states && place.states[done] == UNSET))
+      visit.change();
     else visit.repeat();
   }
   return written_at;
@@ -209,13 +220,17 @@ void observe_reads(Warp& warp, Mask lanes, u32 site, Region& region, const Row& 
   const Launch& launch = *warp.launch;
   const bool shared = !region.states.empty();
   const u32 began = shared ? 0 : launch.block_began, barrier = launch.last_barrier;
-  const bool only_barriers = warp.met[0] < barrier && !warp.met_in_part && !warp.has_clocks && launch.publications.empty();
+  const bool only_barriers =
+      warp.met[0] < barrier && !warp.met_in_part && !warp.has_clocks && launch.publications.empty();
   FOR_LANES(lane, lanes) {
     const Record own = make_record(warp, lane, READ, site);
-    auto is_over = [=](Record e) { return !e.time || (e.time >= began && (e.time < barrier || e.thread == own.thread)); };
+    auto is_over = [=](Record e) {
+      return !e.time || (e.time >= began && (e.time < barrier || e.thread == own.thread));
+    };
     const u64 address = addresses[lane];
     Page& page = page_at(region, address);
-    Record *changes = page.planes[CHANGE].get(), *older = page.planes[OLDER_READ].get(), *latest = page.planes[LATEST_READ].get();
+    Record *changes = page.planes[CHANGE].get(), *older = page.planes[OLDER_READ].get(),
+           *latest = page.planes[LATEST_READ].get();
     size_t cell = address % PAGE_BYTES >> page.cell_bits;
     const size_t end = cell + (size >> page.cell_bits);
     const bool simple = latest && !page.planes[LATEST_ATOMIC] && cell < end;
@@ -227,7 +242,9 @@ void observe_reads(Warp& warp, Mask lanes, u32 site, Region& region, const Row& 
       latest[cell] = own;
     }
     const size_t offset = address - region.address;
-    if (!simple || cell < end) observe(warp, lane, site, {region.data + offset, shared ? &region.states[offset] : nullptr, &region}, address, size, READ, nullptr);
+    if (!simple || cell < end)
+      observe(warp, lane, site, {region.data + offset, shared ? &region.states[offset] : nullptr, &region}, address,
+              size, READ, nullptr);
   }
 }
 
@@ -250,7 +267,8 @@ void order_lanes(Warp& warp, Mask lanes, bool orders_writes) {
   for (int write = 0; write <= orders_writes; ++write) {
     u32 joint[LANES] = {};
     FOR_LANES(lane, lanes) {
-      for (int other = 0; other < LANES; ++other) joint[other] = std::max(joint[other], warp.lanes_met[write][lane][other]);
+      for (int other = 0; other < LANES; ++other)
+        joint[other] = std::max(joint[other], warp.lanes_met[write][lane][other]);
     }
     FOR_LANES(lane, lanes) joint[lane] = now;
     FOR_LANES(lane, lanes) memcpy(warp.lanes_met[write][lane], joint, sizeof joint);
@@ -281,7 +299,8 @@ void contribute(Warp& warp, Mask lanes, Clock& clock) {
   const Clock* joined = nullptr;
   FOR_LANES(lane, lanes) {
     if (warp.clocks[lane] && warp.clocks[lane].get() != joined) join(clock, *(joined = warp.clocks[lane].get()));
-    for (int i = 0; i < 2 * LANES && warp.met_in_part; ++i) own[i] = std::max(own[i], warp.lanes_met[i % 2][lane][i / 2]);
+    for (int i = 0; i < 2 * LANES && warp.met_in_part; ++i)
+      own[i] = std::max(own[i], warp.lanes_met[i % 2][lane][i / 2]);
     own[2 * lane] = own[2 * lane + 1] = now;
   }
 }
@@ -321,7 +340,8 @@ void release(Warp& warp, Mask lanes) {
   hand_over(*published, launch.fenced[0]);
   launch.published = published;
   if (launch.fenced[1].empty()) return;
-  hand_over(launch.publications.emplace(launch.block, Publication{launch.now, {}}).first->second.clock, launch.fenced[1]);
+  hand_over(launch.publications.emplace(launch.block, Publication{launch.now, {}}).first->second.clock,
+            launch.fenced[1]);
 }
 
 // It learns of every release up to the write that it saw, to whatever address: that can only hide a race.
@@ -329,7 +349,8 @@ void acquire(Warp& warp, Mask lanes, u32 written_at) {
   Launch& launch = *warp.launch;
   const bool within_block = launch.published && written_at >= launch.block_began;
   if (!written_at || (!within_block && launch.publications.empty())) return;
-  auto news = within_block ? std::make_shared<Clock>(*launch.published) : std::make_shared<Clock>(2 * LANES * launch.warps.size() + 1);
+  auto news = within_block ? std::make_shared<Clock>(*launch.published)
+                           : std::make_shared<Clock>(2 * LANES * launch.warps.size() + 1);
   news->back() = std::max(news->back(), written_at);
   learn(warp, lanes, news);
 }

@@ -24,7 +24,8 @@ bool choose_lanes(Warp& warp) {
   const Mask ready = warp.live & ~(warp.at_barrier | warp.at_exchange | warp.at_matrix | warp.yielded);
   if (!ready) return false;
   u64 keys[LANES], first = ~0ull, second = ~0ull;
-  for (int lane = 0; lane < LANES; ++lane) keys[lane] = ready >> lane & 1 ? u64(~warp.depths[lane]) << 32 | warp.pcs[lane] : ~0ull;
+  for (int lane = 0; lane < LANES; ++lane)
+    keys[lane] = ready >> lane & 1 ? u64(~warp.depths[lane]) << 32 | warp.pcs[lane] : ~0ull;
   for (u64 key : keys) first = std::min(first, key);
   for (u64 key : keys) second = std::min(second, key == first ? ~u64(0) : key);
   warp.active = 0;
@@ -83,7 +84,8 @@ bool run_warp(Warp& warp) {
         Mask unset = 0;
         for (int i = 0; i < in.source_count; ++i) unset |= warp.unset[in.sources[i]];
         if (unset & mask) spread_unset(warp, in, mask);
-        else for (int i = 0; i < in.result_count; ++i) warp.unset[in.results[i]] &= ~mask;
+        else
+          for (int i = 0; i < in.result_count; ++i) warp.unset[in.results[i]] &= ~mask;
       }
       in.run(warp, in, mask);
     } while (warp.pc < warp.rejoin);
@@ -124,7 +126,8 @@ void start_block(Launch& launch) {
     warp.at_barrier = warp.at_exchange = warp.at_matrix = warp.yielded = 0;
     warp.counted = warp.polled = false;
     warp.idleness = 0;
-    for (int lane = 0; lane < LANES; ++lane) warp.copies[lane].clear(), warp.committed[lane] = warp.last_store[lane] = 0;
+    for (int lane = 0; lane < LANES; ++lane)
+      warp.copies[lane].clear(), warp.committed[lane] = warp.last_store[lane] = 0;
     warp.enter(warp.live, 0, 0);
   }
   for (Barrier& barrier : launch.barriers)
@@ -149,7 +152,8 @@ u64 hash_of_registers(const Launch& launch) {
 // The state is compared with one that is renewed at each power of two, which finds a cycle of any length.
 void check_for_endless_loop(Launch& launch) {
   if (launch.changes != launch.changes_seen) {
-    launch.changes_seen = launch.changes, launch.idle_rounds = launch.idle_state = 0, launch.polls_global_memory = false;
+    launch.changes_seen = launch.changes, launch.idle_rounds = launch.idle_state = 0,
+    launch.polls_global_memory = false;
     return;
   }
   if (++launch.idle_rounds % ROUNDS_BETWEEN_SAMPLES) return;
@@ -159,11 +163,14 @@ void check_for_endless_loop(Launch& launch) {
     return;
   }
   if (launch.polls_global_memory && launch.block + 1 < launch.blocks())
-    throw Stop{"unsupported", format("grid-wide barriers (block %lu waits for a later block, and blocks run one after another)", launch.block)};
+    throw Stop{"unsupported",
+               format("grid-wide barriers (block %lu waits for a later block, and blocks run one after another)",
+                      launch.block)};
   for (const bool any_lane : {false, true})
     for (const Warp& warp : launch.warps)
       FOR_LANES(lane, any_lane ? warp.live : warp.yielded)
-        warp.fault(lane, "endless loop", "endless loop: is still running%s, and nothing that it reads can change any more",
+        warp.fault(lane, "endless loop",
+                   "endless loop: is still running%s, and nothing that it reads can change any more",
                    warp.at(launch.program.code[warp.looped_at], lane).c_str());
 }
 
@@ -173,7 +180,8 @@ void check_for_endless_loop(Launch& launch) {
       warp.fault(lane, "deadlock", "deadlock: waits%s for lanes of mask 0x%08x that never arrive",
                  warp.at(*warp.offers[lane].instruction, lane).c_str(), warp.offers[lane].members);
     FOR_LANES(lane, warp.at_matrix)
-      warp.fault(lane, "deadlock", "deadlock: waits at a matrix instruction%s, which all 32 lanes of its warp must reach",
+      warp.fault(lane, "deadlock",
+                 "deadlock: waits at a matrix instruction%s, which all 32 lanes of its warp must reach",
                  warp.at(launch.program.code[warp.pcs[lane]], lane).c_str());
   }
   for (const Warp& warp : launch.warps)
@@ -186,7 +194,8 @@ void check_for_endless_loop(Launch& launch) {
 // Every warp has had a turn.
 void end_round(Launch& launch) {
   Mask live = 0, ready = 0;
-  for (const Warp& warp : launch.warps) live |= warp.live, ready |= warp.live & ~(warp.at_barrier | warp.at_exchange | warp.at_matrix);
+  for (const Warp& warp : launch.warps)
+    live |= warp.live, ready |= warp.live & ~(warp.at_barrier | warp.at_exchange | warp.at_matrix);
   if (!live) {
     launch.block_started = false, ++launch.block;
     return;
@@ -217,7 +226,8 @@ void restart(Session& session, const Region* region) {
   auto fresh = std::make_unique<Launch>(old.program, old.request);
   for (size_t i = 0; i < old.array_regions.size(); ++i) {
     const Region& before = *old.array_regions[i];
-    fresh->array_regions[i]->tracks_reads = before.tracks_reads || &before == region || old.steps > STEPS_BETWEEN_PAUSES;
+    fresh->array_regions[i]->tracks_reads =
+        before.tracks_reads || &before == region || old.steps > STEPS_BETWEEN_PAUSES;
   }
   session.launch = std::move(fresh);
 }
@@ -242,7 +252,8 @@ void Warp::fault(int lane, const char* kind, const char* pattern, ...) const {
 // Code from a header that was not inlined has no line of the user's, so its caller's stands for it.
 std::string Warp::at(const Instruction& in, int lane) const {
   u32 site = in.site;
-  for (u32 caller = depths[lane]; !site && caller; --caller) site = launch->program.code[frames[caller]->return_to[lane] - 1].site;
+  for (u32 caller = depths[lane]; !site && caller; --caller)
+    site = launch->program.code[frames[caller]->return_to[lane] - 1].site;
   return launch->program.sites[site];
 }
 
@@ -285,20 +296,25 @@ void Warp::write(int lane, int result, u64 value, bool is_unset, u32 origin) {
 
 // A register that was never written gets its junk only when it is read.
 void Warp::spoil(int operand, Mask mask) {
-  if (unset[operand] & mask && !origins[operand]) FOR_LANES(lane, unset[operand] & mask) registers[operand][lane] = ~0ull;
+  if (unset[operand] & mask && !origins[operand])
+    FOR_LANES(lane, unset[operand] & mask) registers[operand][lane] = ~0ull;
 }
 
 void Warp::unset_fault(const Instruction& in, int operand, int lane, const char* use) {
-  static const char* const CAUSES[] = {"a variable that was never set, and is used", "shared memory that was never set, and is read",
-                                       "local memory that was never set, and is read", "a lane that takes no part in the shuffle",
-                                       "code that divides an integer by zero"};
+  static const char* const CAUSES[] = {
+      "a variable that was never set, and is used", "shared memory that was never set, and is read",
+      "local memory that was never set, and is read", "a lane that takes no part in the shuffle",
+      "code that divides an integer by zero"};
   const std::string& there = launch->program.sites[origins[operand] / ORIGINS];
-  fault(lane, "unset value", "unset value: %s%s depends on %s%s", use, at(in, lane).c_str(), CAUSES[origins[operand] % ORIGINS],
-        there.empty() ? " here" : there.c_str());
+  fault(lane, "unset value", "unset value: %s%s depends on %s%s", use, at(in, lane).c_str(),
+        CAUSES[origins[operand] % ORIGINS], there.empty() ? " here" : there.c_str());
 }
 
 Launch::Launch(const Program& program, const Request& request)
-    : program(program), request(request), threads(request.block[0] * request.block[1] * request.block[2]), warps((threads + LANES - 1) / LANES) {
+    : program(program),
+      request(request),
+      threads(request.block[0] * request.block[1] * request.block[2]),
+      warps((threads + LANES - 1) / LANES) {
   for (size_t i = 0; i < warps.size(); ++i) {
     Warp& warp = warps[i];
     warp.launch = this, warp.constants = program.constants.data(), warp.first = i * LANES;
@@ -358,8 +374,13 @@ bool advance_launch(Session* session, Outcome* outcome) {
     session->stop = {"too much work", "needs more memory than this machine has"};
   }
   const Launch& launch = *session->launch;
-  *outcome = {session->stop.kind.c_str(), session->stop.message.c_str(), launch.printed.data(), launch.printed.size(),
-              launch.steps, launch.trace.data(), launch.trace.size()};
+  *outcome = {session->stop.kind.c_str(),
+              session->stop.message.c_str(),
+              launch.printed.data(),
+              launch.printed.size(),
+              launch.steps,
+              launch.trace.data(),
+              launch.trace.size()};
   return false;
 }
 
