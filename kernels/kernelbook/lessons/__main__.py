@@ -1,4 +1,8 @@
-"""`python -m kernelbook.lessons stale | record [NAME ...] | chapters [NOTEBOOK ...]`"""
+"""The command line behind `make stale`, `make record` and `make chapters`.
+
+`stale` lists the GPU measurements and the notebook outputs that are older than their kernels. `record` takes
+the measurements again, and `chapters` runs the notebooks and stores their outputs.
+"""
 
 import argparse
 import contextlib

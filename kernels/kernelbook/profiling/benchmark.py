@@ -1,4 +1,7 @@
-"""`python -m kernelbook.profiling.benchmark`: what `report` costs, and reading a million synthetic rows."""
+"""Times this subpackage itself. Run it as `python -m kernelbook.profiling.benchmark`.
+
+It measures what `report` adds to a kernel's launch, and how long a profile of a million tasks takes to read.
+"""
 
 import contextlib
 import resource

@@ -28,7 +28,7 @@ def _expect_equal(actual: np.ndarray, expected: np.ndarray, name: str, when: str
     i = distance.argmax()
     expect(
         not distance[i],
-        f"{when}, {name}[{i}] should be {format_value(expected[i])} and is {spell(actual[i])}",
+        f"{when}, {name}[{i}] should be {format_value(expected[i])} and is {format_value(actual[i])}",
     )
 
 

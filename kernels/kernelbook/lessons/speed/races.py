@@ -1,4 +1,4 @@
-"""Each public function, through each kind of array, beside what its user would otherwise call."""
+"""The calls that the speed page times: each public function, on each kind of array, and its rival."""
 
 import functools
 import itertools

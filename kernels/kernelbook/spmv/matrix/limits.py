@@ -1,4 +1,8 @@
-"""The limits on a matrix and its stored form: 32-bit indices, the card's memories, and the emulator."""
+"""Refuses a matrix, or a format of one, that is too large.
+
+It may be too large for 32-bit indices, for the card's global or shared memory, or for the emulator to
+multiply in a reasonable time.
+"""
 
 import os
 from collections.abc import Callable

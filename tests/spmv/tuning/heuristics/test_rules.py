@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse as sparse
 
 from kernelbook.lessons.spmv_tuner import board, kinds
-from kernelbook.lessons.spmv_tuner.sets import SETS, Entry
+from kernelbook.lessons.spmv_tuner.sets import SETS, GeneratedMatrix
 from kernelbook.measure import timer
 from kernelbook.spmv import as_matrix, build
 from kernelbook.spmv.building import Builder
@@ -23,12 +23,12 @@ def chosen(A, deterministic=False):
 @pytest.mark.parametrize(
     ("entry", "layout"),
     [
-        (Entry(families.stencil_5), "diagonals"),
-        (Entry(kinds.laplace_7, "true"), "diagonals, a value a line"),
-        (Entry(families.block_fem), "tiles"),
-        (Entry(families.geometric, "true"), "lists, one value"),
-        (Entry(families.wide_lp), "panels"),
-        (Entry(kinds.short_rows), "sweeps"),
+        (GeneratedMatrix(families.stencil_5), "diagonals"),
+        (GeneratedMatrix(kinds.laplace_7, "true"), "diagonals, a value a line"),
+        (GeneratedMatrix(families.block_fem), "tiles"),
+        (GeneratedMatrix(families.geometric, "true"), "lists, one value"),
+        (GeneratedMatrix(families.wide_lp), "panels"),
+        (GeneratedMatrix(kinds.short_rows), "sweeps"),
     ],
 )
 def test_the_layout_follows_the_structure(entry, layout, monkeypatch):
