@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from kernelbook.runtime.compile.source import essence, python_text
+from kernelbook.lessons.kit.show import python_text
+from kernelbook.runtime.compile.source import essence
 
 
 class WrongAnswerError(Exception):

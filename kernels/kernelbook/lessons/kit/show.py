@@ -2,6 +2,7 @@
 
 import base64
 import html
+import inspect
 import io
 import math
 import numbers
@@ -22,7 +23,6 @@ from kernelbook.lessons.kit.style import ORANGE, SKY, STYLE
 from kernelbook.measure.roof import ROOF
 from kernelbook.runtime import gpu
 from kernelbook.runtime.compile import sass
-from kernelbook.runtime.compile.source import python_text
 
 
 def markdown(text: str) -> None:
@@ -59,6 +59,12 @@ def cuda(path: Path, *regions: str) -> None:
     parts = [text[text.index(f"// [{name}]\n") : text.index(f"// [/{name}]")] for name in regions] or [text]
     shown = re.sub(r"^ *// \[/?\w+\]\n", "", "\n".join(parts), flags=re.MULTILINE)
     code(textwrap.dedent(shown), "cuda")
+
+
+def python_text(function: Any) -> str:
+    """The source of a function or a Numba kernel, without the annotations that say nothing."""
+    text = textwrap.dedent(inspect.getsource(getattr(function, "py_func", function)))
+    return re.sub(r": Any(?=[,)])| -> (Any|None)(?=:)", "", text)
 
 
 def python(*functions: Any) -> None:

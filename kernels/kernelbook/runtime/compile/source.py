@@ -1,15 +1,12 @@
-"""Kernels as text to read or to hash: CUDA C++ as one file or as bare tokens, and Python as it is typed."""
+"""CUDA C++ as text to read or to hash: with its headers pasted in, or as bare tokens."""
 
 import functools
-import inspect
 import re
-import textwrap
 from pathlib import Path
-from typing import Any
 
 from kernelbook.runtime.compile.headers import PACKAGE, Snapshot
 
-__all__ = ["PACKAGE", "essence", "inline_includes", "paste_headers", "python_text", "read", "token_lines"]
+__all__ = ["PACKAGE", "essence", "inline_includes", "paste_headers", "read", "token_lines"]
 
 _COMMENT = r"//(?:\\\n|[^\n])*|/\*[\s\S]*?\*/"
 #: Strings, characters and header names, in which `//` begins no comment. Numbers are here for 1'000'000.
@@ -82,9 +79,3 @@ def essence(text: str) -> str:
     """The code without comments or layout: equal for two texts that compile alike."""
     kept = (line for line in token_lines(text) if line[:2] != ["#", "line"])
     return " ".join(" ".join(line) + "\n" * (line[0] == "#") for line in kept)
-
-
-def python_text(function: Any) -> str:
-    """The source of a function or a Numba kernel, without the annotations that say nothing."""
-    text = textwrap.dedent(inspect.getsource(getattr(function, "py_func", function)))
-    return re.sub(r": Any(?=[,)])| -> (Any|None)(?=:)", "", text)
