@@ -40,7 +40,7 @@ __global__ void faults(const int* x, int* y, int how, int n) {
   CASE(race_shared_sum_not_yet_cleared) { if (t == 95) row[0] = 0; atomicAdd(row, 1); }
   CASE(barrier_in_both_arms) { if (t < 32) { row[t] = i; __syncthreads(); y[i] = 1; } else { __syncthreads(); y[i] = row[t % 32]; } }
   CASE(barrier_in_both_arms_of_a_warp) { if (t % 2) { row[t] = i; __syncthreads(); y[i] = 1; } else { __syncthreads(); y[i] = row[t + 1]; } }
-  CASE(barrier_gone_round) { if (t < 40) __syncthreads(); y[i] = 1; }
+  CASE(barrier_skipped) { if (t < 40) __syncthreads(); y[i] = 1; }
   CASE(deadlock_at_a_named_barrier) { if (t < 32) asm volatile("bar.sync 1, 64;"); __syncthreads(); }
   CASE(deadlock_outside_the_mask) { y[i] = __shfl_sync(n, t, 0); }
   CASE(unset_sum) { float s; for (int k = 0; k < n; ++k) s += x[k]; y[i] = s; }

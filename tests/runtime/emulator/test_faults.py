@@ -123,9 +123,7 @@ def test_a_load_that_the_compiler_takes_out_of_its_branch_counts_only_where_it_i
 )
 def test_a_barrier_inside_a_branch_that_ends_the_kernel(statement):
     source = f"__global__ void k(int* y) {{ __shared__ int s[64]; const int t = threadIdx.x;\n{statement} }}"
-    with pytest.raises(
-        kb.KernelFault, match=r"waits at kernel.cu:2, but thread \d+ went round that barrier$"
-    ):
+    with pytest.raises(kb.KernelFault, match=r"waits at kernel.cu:2, but thread \d+ skipped that barrier$"):
         kb.Kernel(source, "k")(1, 64, (np.zeros(64, np.int32),))
 
 

@@ -270,7 +270,7 @@ def test_a_race_between_blocks_names_the_array():
         NumbaKernel(total)(2, 1, ((floats(3)[1:], floats(1)),))
 
 
-def test_threads_may_return_before_a_barrier_but_not_go_round_it():
+def test_threads_may_return_before_a_barrier_but_not_skip_it():
     @cuda.jit
     def returns(x):
         if cuda.grid(1) >= x.size:
@@ -279,15 +279,15 @@ def test_threads_may_return_before_a_barrier_but_not_go_round_it():
         x[cuda.grid(1)] = 1
 
     @cuda.jit
-    def goes_round(x):
+    def skips(x):
         if cuda.grid(1) < x.size:
             cuda.syncthreads()
             x[cuda.grid(1)] = 1
 
     NumbaKernel(returns)(1, 64, (x := floats(40),))
     assert (x == 1).all()
-    with pytest.raises(kb.KernelFault, match="thread 40 went round that barrier"):
-        NumbaKernel(goes_round)(1, 64, (x,))
+    with pytest.raises(kb.KernelFault, match="thread 40 skipped that barrier"):
+        NumbaKernel(skips)(1, 64, (x,))
 
 
 def test_checking_indices_adds_no_loads():

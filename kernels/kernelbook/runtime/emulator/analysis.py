@@ -84,19 +84,19 @@ def trust_volatile(code: list[Instruction]) -> None:
             each.opcode = re.sub(r"\.volatile\b", "", each.opcode) + ".relaxed"
 
 
-class _Pointer(NamedTuple):
+class _Provenance(NamedTuple):
     """What a register derives from."""
 
     argument: int  # the offset among the kernel's arguments, or -1
     certain: bool  # whether it is known to be a pointer, and not some other 64-bit number
 
 
-_NUMBER, _SOME_POINTER = _Pointer(-1, False), _Pointer(-1, True)
+_NUMBER, _SOME_POINTER = _Provenance(-1, False), _Provenance(-1, True)
 
 
 def trace_pointers(flow: Dataflow, offsets: Mapping[Variable, int]) -> None:
     """Note in each memory instruction of the kernel which pointer argument its address derives from."""
-    known: dict[Operand, _Pointer] = {}
+    known: dict[Operand, _Provenance] = {}
     changed = True
     while changed:
         changed = False
@@ -113,20 +113,23 @@ def trace_pointers(flow: Dataflow, offsets: Mapping[Variable, int]) -> None:
             each.argument = known.get(each.sources[2], _NUMBER).argument
 
 
-def _either(a: _Pointer, b: _Pointer) -> _Pointer:
-    return a if a == b else _Pointer(-1, a.certain or b.certain)
+def _either(a: _Provenance, b: _Provenance) -> _Provenance:
+    return a if a == b else _Provenance(-1, a.certain or b.certain)
 
 
 def _derive(
-    instruction: Instruction, flow: Dataflow, known: dict[Operand, _Pointer], offsets: Mapping[Variable, int]
-) -> _Pointer | None:
+    instruction: Instruction,
+    flow: Dataflow,
+    known: dict[Operand, _Provenance],
+    offsets: Mapping[Variable, int],
+) -> _Provenance | None:
     """None while a source is still unknown."""
     name, sources = instruction.name, instruction.sources
     if not instruction.opcode.endswith("64") and not instruction.opcode.startswith("mad.wide"):
         return _NUMBER
     if name == "ld" and isinstance(sources[0], Variable) and sources[0] in offsets:
         whole = len(instruction.results) == 1 and isinstance(sources[1], int)
-        return _Pointer(offsets[sources[0]] + sources[1], False) if whole else _NUMBER  # type: ignore[operator]
+        return _Provenance(offsets[sources[0]] + sources[1], False) if whole else _NUMBER  # type: ignore[operator]
     if name not in ("mov", "cvta", "add", "sub", "mad", "selp") or len(instruction.results) > 1:
         return _NUMBER
     operands = sources[2:] if name == "mad" else sources[:2]

@@ -39,7 +39,7 @@ class Listing:
     max_threads: int | None  # of a block, by __launch_bounds__
     has_clusters: bool
     #: The first and last line of each file that the code comes from, if it has a barrier and no `exit`.
-    lines_round_barriers: dict[str, tuple[int, int]]
+    line_ranges: dict[str, tuple[int, int]]
 
 
 def assemble(ptx: str, symbol: str, name_line: LineNamer, contracts: bool = True) -> Listing:
@@ -113,7 +113,7 @@ class _Assembler:
             static_shared_bytes=_lay_out(each for each in self.shared if not each.initial)[1],
             max_threads=bounds and math.prod(map(int, bounds[1].split(","))),
             has_clusters=bool(re.search(r"\.explicitcluster|\.reqnctapercluster", self.kernel.header)),
-            lines_round_barriers=self._line_ranges(),
+            line_ranges=self._line_ranges(),
         )
 
     def _line_ranges(self) -> dict[str, tuple[int, int]]:

@@ -92,7 +92,7 @@ def _returns_early(kernel: PtxKernel, listing: Listing) -> bool:
     """
     source = "\n".join(
         kernel.source_line(file, number) or ""
-        for file, (first, last) in listing.lines_round_barriers.items()
+        for file, (first, last) in listing.line_ranges.items()
         for number in range(first, last + 4)  # a `return` may have no instruction of its own
     )
     return not source.strip() or bool(_BARE_RETURN.search(source))

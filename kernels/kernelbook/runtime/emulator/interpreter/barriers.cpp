@@ -33,7 +33,7 @@ bool reaches(const Program& program, u32 from, u32 to) {
 }
 
 // A card does not wait for threads that have returned, and `if (i >= n) return;` relies on it. But a thread that
-// went round the barrier was meant to take part: one that has run code that comes after it, or had no `return` to take.
+// skipped the barrier was meant to take part: one that has run code that comes after it, or had no `return` to take.
 void check_for_bypass(Launch& launch, const Barrier& barrier) {
   const Program& program = launch.program;
   const u32 pc = barrier.instruction - program.code.data();
@@ -42,13 +42,13 @@ void check_for_bypass(Launch& launch, const Barrier& barrier) {
       const Warp& waiting = launch.warps[barrier.thread / LANES];
       if (!launch.request.returns_early && barrier.instruction->site)
         waiting.fault(barrier.thread % LANES, "divergent barrier",
-                      "divergent barrier: waits%s, but thread %d went round that barrier",
+                      "divergent barrier: waits%s, but thread %d skipped that barrier",
                       waiting.at(*barrier.instruction, barrier.thread % LANES).c_str(), warp.first + lane);
       const u32 store = warp.last_store[lane];
       if (!store || !launch.harmless_exits.emplace(u64(pc) << 32 | store, true).second) continue;
       if (!reaches(program, pc, store) || reaches(program, store, pc)) continue;
       waiting.fault(barrier.thread % LANES, "divergent barrier",
-                    "divergent barrier: waits%s, but thread %d went round that barrier and on to write%s",
+                    "divergent barrier: waits%s, but thread %d skipped that barrier and went on to write%s",
                     waiting.at(*barrier.instruction, barrier.thread % LANES).c_str(), warp.first + lane,
                     program.sites[program.code[store].site].c_str());
     }
