@@ -104,7 +104,7 @@ def test_build_with_no_template_takes_a_matrix_with_no_entries(shape):
 
 
 def test_build_with_no_template_times_nothing(uneven, monkeypatch):
-    monkeypatch.delattr(timer, "Batch")
+    monkeypatch.delattr(timer, "BatchSampler")
     for deterministic in False, True:
         plan = build(uneven, deterministic=deterministic)
         Reference(as_matrix(uneven)).check(plan)
