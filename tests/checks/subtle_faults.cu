@@ -63,3 +63,21 @@ __global__ void histogram(const unsigned char* x, int* counts, int n, int races)
     else atomicAdd(counts + x[i], 1);
   }
 }
+
+// c = a b, with a path of its own for a few rows and whole tiles. The fault is in that path's second barrier.
+__global__ void thin_product(const float* a, const float* b, float* c, int m, int k, int n, int lacks_barrier) {
+  __shared__ float tile[64];
+  const int i = blockIdx.x * 64 + threadIdx.x, row = i / n, column = i % n;
+  double sum = 0;
+  if (m <= 8 && k % 128 == 0 && n % 64 == 0) {
+    for (int start = 0; start < k; start += 64) {
+      tile[threadIdx.x] = a[row * k + start + threadIdx.x];
+      __syncthreads();
+      for (int j = 0; j < 64; ++j) sum += tile[j] * b[(start + j) * n + column];
+      if (!lacks_barrier) __syncthreads();
+    }
+  } else if (i < m * n) {
+    for (int j = 0; j < k; ++j) sum += a[row * k + j] * b[j * n + column];
+  }
+  if (i < m * n) c[i] = sum;
+}

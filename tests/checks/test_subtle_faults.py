@@ -401,3 +401,16 @@ def test_a_histogram(only, races):
         run, lambda x: np.bincount(x, minlength=256), ["uint8"], shapes="n -> 256", out_dtype="int32"
     )
     assert [group[0].fault for group in report.causes] == ["race"] * races, report
+
+
+@needs_no_gpu
+@pytest.mark.parametrize("lacks_barrier", [True, False])
+def test_a_path_for_a_few_rows_of_whole_tiles_is_taken(only, lacks_barrier):
+    only("mixed sizes")
+    kernel = kb.Kernel(SOURCE, "thin_product")
+
+    def run(a, b, c):
+        kernel(-(-c.size // 64), 64, (a, b, c, *a.shape, b.shape[1], int(lacks_barrier)))
+
+    report = kb.audit(run, wide(np.matmul), **FLOAT32_ROWS | CLOSE | {"shapes": "m k, k n -> m n"})
+    assert failed(report) == [("mixed sizes", "race")] * lacks_barrier

@@ -18,6 +18,7 @@ from kernelbook.checks.report import CPU, Report
 from kernelbook.checks.runner import CaseRunner
 from kernelbook.checks.spec import AuditSpec, checked_tolerances
 from kernelbook.checks.suite import DtypeSuite
+from kernelbook.checks.tables import HUGE_TABLE
 from kernelbook.checks.worker import Worker, WorkerDiedError, kernel_under_test, pickling
 from kernelbook.runtime import gpu
 from kernelbook.runtime.text import printable
@@ -120,6 +121,8 @@ def audit(
             DtypeSuite(runner, dtype_was_assumed=dtypes is _DEFAULT_DTYPES).run()
     if not gpu.available():
         report.not_made |= dict.fromkeys([STREAM, PAST_INT32], "it needs a GPU")
+        if any(map(spec.table_lookup, spec.dtypes)):
+            report.not_made[HUGE_TABLE] = "it needs a GPU"
         report.untimed.append("there is no GPU")
     return report
 

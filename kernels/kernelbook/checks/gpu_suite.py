@@ -15,6 +15,7 @@ from kernelbook.checks.failure import REFUSED, TOO_LARGE, UNWRITTEN, WRONG_VALUE
 from kernelbook.checks.inputs.cases import Case
 from kernelbook.checks.reference import repeats_along
 from kernelbook.checks.runner import CaseRunner
+from kernelbook.checks.tables import HUGE_TABLE
 from kernelbook.checks.worker import WorkerDiedError, gpu_checks, replay
 from kernelbook.checks.worker.gpu_checks import RandomArray, Tiled
 from kernelbook.measure.inputs import fitting
@@ -90,6 +91,7 @@ def run_after_pass(runner: CaseRunner, passing_case: Case | None) -> None:
     failures = len(runner.report.failures)
     _check_stream(runner, passing_case)
     _check_huge_indices(runner)
+    _check_huge_table(runner)
     if len(runner.report.failures) == failures:
         _time(runner, passing_case)
         if not runner.report.launches and runner.report.launches_per_call is None:
@@ -157,6 +159,22 @@ def _check_huge_indices(runner: CaseRunner) -> None:
         report.not_made[PAST_UINT32] = further.detail
     elif further and not found:
         report.limits.append(replace(further, check=PAST_UINT32))
+
+
+def _check_huge_table(runner: CaseRunner) -> None:
+    """The table is one small block over and over, and the indices point into its last copy."""
+    if not (lookup := runner.spec.table_lookup(runner.dtype)):
+        return
+    if not (copies := lookup.copies_past(2**31)):
+        runner.report.not_made[HUGE_TABLE] = "the dtype of the indices cannot reach that far"
+        return
+    expected = runner.expected(lookup.case)
+    run_case = functools.partial(gpu_checks.with_tiled_tables, axes=lookup.axes, copies=copies)
+    attempt = runner.attempt(lookup.into_copy(copies - 1), harness.poisons(expected), run_case)
+    found = runner.judge(attempt, expected)
+    _record(
+        runner, HUGE_TABLE, found and replace(found, case=f"{copies:,} copies of the table in {found.case}")
+    )
 
 
 def _time(runner: CaseRunner, passing_case: Case) -> None:

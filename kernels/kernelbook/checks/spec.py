@@ -24,6 +24,7 @@ from kernelbook.checks.reference import (
     expected_results,
     is_elementwise,
 )
+from kernelbook.checks.tables import TableLookup, find_lookup
 from kernelbook.checks.tolerance import Tolerance
 from kernelbook.runtime.arrays.dtypes import FLOATS, require
 
@@ -97,6 +98,11 @@ class AuditSpec:
     def generator(self, dtype: np.dtype) -> CaseGenerator | None:
         """None if this dtype has only the reader's own cases."""
         return self._generators.get(dtype)
+
+    def table_lookup(self, dtype: np.dtype) -> TableLookup | None:
+        """None unless one of the reader's inputs holds indices into a table."""
+        generator = self.generator(dtype)
+        return find_lookup(self.reference, generator) if generator else None
 
     def _make_generator(self, dtype: np.dtype) -> CaseGenerator:
         assert self.signature

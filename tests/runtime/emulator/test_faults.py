@@ -93,6 +93,48 @@ def test_volatile_does_not_excuse_a_race(statement):
         kernel(2, 32, (np.zeros(32, np.int32),))
 
 
+@pytest.mark.parametrize("fenced", [False, True])
+@pytest.mark.parametrize(
+    ("publish", "is_last", "total"),
+    [
+        ("parts[b] = b + 1", "!t && atomicInc(count, 2) == 2", "parts[0] + parts[1] + parts[2]"),
+        ("parts[b] = b + 1", "!t && atomicAdd(count, 1) + 1 == gridDim.x", "parts[0] + parts[1] + parts[2]"),
+        ("parts[b] = b + 1", "shared_ticket(count) == 2", "parts[0] + parts[1] + parts[2]"),
+        ("atomicAdd((int*)parts, b + 1)", "!t && atomicInc(count, 2) == 2", "parts[0]"),
+    ],
+)
+def test_volatile_results_still_need_a_fence_before_the_last_block_reads_them(
+    publish, is_last, total, fenced
+):
+    source = f"""
+        __device__ unsigned shared_ticket(unsigned* count) {{
+          __shared__ unsigned ticket;
+          if (!threadIdx.x) ticket = atomicAdd(count, 1);
+          __syncthreads();
+          return ticket;
+        }}
+        __global__ void k(volatile int* parts, unsigned* count, int* y) {{
+          const int t = threadIdx.x, b = blockIdx.x;
+          if (!t) {{ {publish}; {"__threadfence();" * fenced} }}
+          if ({is_last}) *y = {total};
+        }}"""
+    y = np.zeros(1, np.int32)
+    with contextlib.nullcontext() if fenced else pytest.raises(kb.KernelFault, match="global-memory race"):
+        kb.Kernel(source, "k")(3, 32, (np.zeros(3, np.int32), np.zeros(1, np.uint32), y))
+    assert y[0] == 6 * fenced
+
+
+def test_a_volatile_flag_may_end_a_search_that_takes_its_work_from_a_queue():
+    source = """
+        __global__ void k(const int* x, unsigned* next, volatile int* found) {
+          const int value = x[atomicAdd(next, 1)];
+          if (!*found && value == 40) *found = value;
+        }"""
+    found = np.zeros(1, np.int32)
+    kb.Kernel(source, "k")(3, 32, (np.arange(96, dtype=np.int32), np.zeros(1, np.uint32), found))
+    assert found[0] == 40
+
+
 @pytest.mark.parametrize("reader", [0, 40])
 def test_a_load_that_the_compiler_takes_out_of_its_branch_counts_only_where_it_is_kept(reader):
     source = """

@@ -50,6 +50,8 @@ WAVES = ((137, 4104), (1100, 1024), (8800, 264), (70_400, 32))
 MODEL_SIZES = "model sizes"
 #: Sizes that the names take in turn: all 1, all odd, all even, all equal, and all whole tiles.
 _MIXED_SIZES = ((1,), (17, 33, 20), (66, 136, 130), (64,), (128, 256, 384))
+#: One name is thin while the widths are whole tiles. Kernels keep a path for that, to decode a few tokens.
+_THIN_SIZES, _TWO_TILES = (1, 4, 16), 256
 #: For extreme values in a weight, where each variant takes a case of its own, or in all inputs at once.
 _FEW_WIDTHS = (37, 1000)
 #: The model widths without the vocabularies and the widest layers.
@@ -197,6 +199,8 @@ class CaseGenerator:
             yield self.case(MODEL_SIZES, sizes, rows.PEAKED, first)
         if len(signature.names) != 1:
             mixtures = [dict(zip(signature.names, itertools.cycle(each))) for each in _MIXED_SIZES]
+            whole_tiles = dict.fromkeys(signature.wide, _TWO_TILES)
+            mixtures += [whole_tiles | {name: size} for name in signature.names for size in _THIN_SIZES]
             if len(signature.allowed) > 1:  # a kernel may be tuned for each pair of the listed sizes
                 pairs = itertools.combinations(signature.allowed.items(), 2)
                 mixtures += [{a: i, b: j} for (a, ours), (b, theirs) in pairs for i in ours for j in theirs]

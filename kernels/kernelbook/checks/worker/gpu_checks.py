@@ -144,11 +144,8 @@ def tiled(
     little memory, an exception, or a kernel so slow that it would need more than `patience` seconds.
     """
     tiles = [Tiled(block, axis, copies) for block, axis in zip([*case.inputs, *outputs], axes, strict=True)]
-    needed = sum(each.nbytes for each in tiles) / _USABLE_MEMORY_SHARE
-    if needed > _free_bytes():
-        return Failure(
-            case.check, REFUSED, str(case), f"it needs {needed / 2**30:.0f} GiB of free GPU memory"
-        )
+    if refusal := _lack_of_memory(case, tiles):
+        return refusal
     try:
         rehearsal = [each._replace(copies=copies // _REHEARSAL_FRACTION + 1) for each in tiles]
         if min(_timed_call(kernel, rehearsal)[1] for _ in range(2)) * _REHEARSAL_FRACTION > patience:
@@ -161,6 +158,34 @@ def tiled(
     return [
         [tiles[i].read_copy(arrays[i], index) for i in compared] for index in (0, copies // 2, copies - 1)
     ]
+
+
+def with_tiled_tables(
+    kernel: KernelUnderTest,
+    case: Case,
+    outputs: Sequence[np.ndarray],
+    *,
+    axes: Sequence[int | None],
+    copies: int,
+) -> Runs | Failure:
+    """Run on `copies` of each table. The indices point into the last copy, so only that is read back."""
+    tiles = [Tiled(block, axis, copies) for block, axis in zip([*case.inputs, *outputs], axes, strict=True)]
+    if refusal := _lack_of_memory(case, tiles):
+        return refusal
+    arrays = _timed_call(kernel, tiles)[0]
+    return [
+        [
+            to_host(arrays[i]) if axes[i] is None else tiles[i].read_copy(arrays[i], copies - 1)
+            for i in case.result_positions
+        ]
+    ]
+
+
+def _lack_of_memory(case: Case, tiles: Sequence[Tiled]) -> Failure | None:
+    needed = sum(each.nbytes for each in tiles) / _USABLE_MEMORY_SHARE
+    if needed <= _free_bytes():
+        return None
+    return Failure(case.check, REFUSED, str(case), f"it needs {needed / 2**30:.0f} GiB of free GPU memory")
 
 
 def _timed_call(kernel: KernelUnderTest, tiles: Sequence[Tiled]) -> tuple[list[Any], float]:

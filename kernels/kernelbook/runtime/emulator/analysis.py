@@ -84,6 +84,33 @@ def trust_volatile(code: list[Instruction]) -> None:
             each.opcode = re.sub(r"\.volatile\b", "", each.opcode) + ".relaxed"
 
 
+def distrust_volatile_after_counting(flow: Dataflow) -> None:
+    """Check volatile loads as plain ones once a thread has counted itself done, and asked if it is the last.
+
+    The last one goes on to read the others' results. Volatile makes it load them from memory, but only a
+    fence makes sure that they have arrived there. Such a count is an atomic whose result is only compared.
+    """
+
+    def is_only_compared(instruction: Instruction) -> bool:
+        reached = reachable([instruction], lambda each: () if each.name == "setp" else flow.users(each))
+        return all(
+            each.name in ("setp", "add", "cvt", "mov", "shfl")
+            or (each.name == "st" and _stores_a_scalar(each))
+            for each in reached - {instruction}
+        )
+
+    counted = False
+    for each in flow.code:
+        counted |= each.has("ticket") and each.has("add", "inc", "dec") and is_only_compared(each)
+        if counted and each.name == "ld":
+            each.opcode = re.sub(r"\.volatile\b", "", each.opcode)
+
+
+def _stores_a_scalar(store: Instruction) -> bool:
+    """Whether it writes a `__shared__` variable by name, as a thread does to tell its block of a ticket."""
+    return isinstance(store.sources[0], Variable) and store.sources[0].space == "shared"
+
+
 class _Provenance(NamedTuple):
     """What a register derives from."""
 

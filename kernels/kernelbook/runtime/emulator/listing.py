@@ -89,9 +89,12 @@ class _Assembler:
 
     def listing(self) -> Listing:
         flows = self._reachable_functions()
-        if any(map(analysis.spin_waits, flows.values())):
-            for flow in flows.values():
+        spins = any(map(analysis.spin_waits, flows.values()))
+        for flow in flows.values():
+            if spins:
                 analysis.trust_volatile(flow.code)
+            else:
+                analysis.distrust_volatile_after_counting(flow)
         functions = [self._function(self.module.functions[name], flow) for name, flow in flows.items()]
         fields: list[object] = [len(self.constants), *self.constants, len(self.sites), *self.sites]
         fields += [len(self.globals) + 1, "the kernel's arguments", self.argument_bytes, 0, ""]
