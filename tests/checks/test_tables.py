@@ -11,11 +11,12 @@ from kernelbook.runtime import gpu
 from kernelbook.runtime.arrays.dtypes import float16
 
 MOVE_ROWS = """
+    #include <cuda_fp16.h>
     template <class Offset, bool scatters>
-    __global__ void move_rows(short* table, const int* indices, short* rows, int width) {
+    __global__ void move_rows(__half* table, const int* indices, __half* rows, int width) {
       const Offset start = Offset(indices[blockIdx.x]) * width;
       for (int i = threadIdx.x; i < width; i += blockDim.x) {
-        short &in_table = table[(long long)start + i], &in_rows = rows[(long long)blockIdx.x * width + i];
+        __half &in_table = table[(long long)start + i], &in_rows = rows[(long long)blockIdx.x * width + i];
         if (scatters) in_table = in_rows;
         else in_rows = in_table;
       }
@@ -87,4 +88,5 @@ def test_an_offset_into_a_table_must_not_overflow(only, offset, scatters):
         assert [each.check for each in report.failures] == [HUGE_TABLE] * (offset == "int")
         assert HUGE_TABLE in report.outcomes
     else:
+        assert report.passed, report.failures
         assert report.not_made[HUGE_TABLE] == "it needs a GPU"

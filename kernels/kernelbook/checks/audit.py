@@ -51,7 +51,9 @@ def audit(
 ) -> Report:
     """Try a kernel on the inputs that break kernels and, on a GPU, time it.
 
-    The kernel runs in another process, so a crash or a dead CUDA context does not reach the caller.
+    The kernel runs in another process, so a crash or a dead CUDA context does not reach the caller. With
+    no GPU, kernels run on the emulator, and the checks that need a card or too large an input are listed in
+    the report's `not_made`. They do not count against `passed`, so a gate that needs one should look there.
 
     Args:
         fn: `fn(*inputs, *outputs)` writes its results into the outputs. It gets CuPy arrays on a GPU and
@@ -74,7 +76,8 @@ def audit(
             is called as `make(rng, shape, sizes)` and returns a NumPy array, which keeps its dtype.
         rtol: With `atol`, as in `torch.testing`: a result also passes within `atol + rtol * abs(expected)`.
         atol: If only one of the two is given, the other is 0. Like `max_ulp`, each may be a tuple with one
-            for each result.
+            for each result. Any kernel with a sum needs them, and on long or extreme rows they are widened
+            by as much as those rows amplify float32's rounding.
         cases: Inputs of your own, each a tuple of NumPy arrays. Each must run, or the audit fails. Without
             `shapes` no others are made, and the dtype under test is that of the first floating-point input.
         arrays: `"torch"` gives `fn` and `rival` tensors.

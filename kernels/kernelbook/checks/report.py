@@ -204,7 +204,7 @@ def _describe(errors: Errors) -> list[str]:
 
 
 def _fault(failure: Failure) -> str:
-    return f"{WRONG_VALUE}, by rounding" if failure.rounding else failure.fault
+    return f"{WRONG_VALUE}, small enough to be rounding" if failure.rounding else failure.fault
 
 
 def _counted(count: int, noun: str) -> str:

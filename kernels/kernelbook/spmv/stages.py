@@ -1,5 +1,4 @@
-"""Builds the stored form of a matrix from a design, by converting, blocking, laying out and compressing it.
-"""
+"""Builds a matrix's stored form from a design: it converts, blocks, lays out and compresses the matrix."""
 
 import functools
 from collections.abc import Hashable, Mapping

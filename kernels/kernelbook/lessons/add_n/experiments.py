@@ -1,5 +1,4 @@
-"""The experiments of the chapter on the fused sum, which it runs live on a GPU or shows from their records.
-"""
+"""The fused sum's experiments, which its chapter runs live on a GPU or shows from their records."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence

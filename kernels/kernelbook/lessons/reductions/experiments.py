@@ -1,5 +1,4 @@
-"""The experiments of the chapter on row reductions, which it runs live on a GPU or shows from their records.
-"""
+"""The row reductions' experiments, which their chapter runs live on a GPU or shows from their records."""
 
 import functools
 from collections.abc import Callable, Iterator
