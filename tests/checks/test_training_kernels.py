@@ -184,7 +184,8 @@ def test_cross_entropy_takes_its_labels_from_the_reader():
     report = audited(cross_entropy, cross_entropy, 2, **options)
     assert report.passed, report
     assert "empty" in report.outcomes
-    assert bool(report.timings) == gpu.available()
+    # The stand-in computes on the host, so the audit must get as far as timing it, and then decline.
+    assert ("waits for the GPU" if gpu.available() else "there is no GPU") in report.untimed[0]
     assert not audited(lambda x, i: cross_entropy(x, i.astype(np.uint8)), cross_entropy, 2, **options).passed
 
 
