@@ -72,7 +72,7 @@ def test_the_report_tells_rounding_from_a_gross_error_and_its_tolerance_passes()
     near = audited(normed)
     assert not near.passed
     assert all(failure.rounding for failure in near.failures)
-    assert "by rounding" in near.to_markdown()
+    assert "small enough to be rounding" in near.to_markdown()
     passing = near.errors["float32"].passing
     assert passing["rtol"] < 1e-5
     assert audited(normed, **passing).passed
