@@ -66,13 +66,19 @@ def test_margins_are_another_right_answer():
     assert certify.check(by_margin).state == "correct"
 
 
+def rounds_only_bf16_twice(y, dtype, error):
+    """What a plain `astype` does before ml_dtypes 0.7."""
+    ends = np.array([y * (1 + error), y * (1 - error)], np.float64 if dtype == np.float16 else np.float32)
+    return np.not_equal(*ends.astype(dtype))
+
+
 @pytest.mark.parametrize(
     "answer",
     [
         lambda y, dtype, error: round_once(y * (1 + error), dtype) != round_once(y, dtype),
         lambda y, dtype, error: round_once(y + error, dtype) != round_once(y - error, dtype),
         lambda y, dtype, error: np.not_equal(*np.float32([y * (1 + error), y * (1 - error)]).astype(dtype)),
-        lambda y, dtype, error: (y * (1 + error)).astype(dtype) != (y * (1 - error)).astype(dtype),
+        rounds_only_bf16_twice,
         lambda y, dtype, error: np.zeros(y.shape, bool),
     ],
     ids=["one side", "absolute error", "rounds twice", "rounds bf16 twice", "all safe"],
