@@ -50,7 +50,8 @@ WAVES = ((137, 4104), (1100, 1024), (8800, 264), (70_400, 32))
 MODEL_SIZES = "model sizes"
 #: Sizes that the names take in turn: all 1, all odd, all even, all equal, and all whole tiles.
 _MIXED_SIZES = ((1,), (17, 33, 20), (66, 136, 130), (64,), (128, 256, 384))
-#: One name is thin while the widths are whole tiles. Kernels keep a path for that, to decode a few tokens.
+#: One dimension is small while the widths are whole tiles. Matrix products often have a special path for
+#: that shape, because a language model decodes only a few tokens at a time.
 _THIN_SIZES, _TWO_TILES = (1, 4, 16), 256
 #: For extreme values in a weight, where each variant takes a case of its own, or in all inputs at once.
 _FEW_WIDTHS = (37, 1000)

@@ -25,7 +25,7 @@ C_HEADERS |= dict.fromkeys(("assert.h", "stdio.h"), "")  # assert and printf are
 #: Once NVRTC has compiled with one of these, it optimises less for the rest of the process, whatever the
 #: options.
 _UNOPTIMISED = ("-G", "--device-debug", "-Ofc", "--Ofast-compile")
-#: That shows in this kernel, which then reads its parameter through a generic address.
+#: An NVRTC in that state makes this kernel read its parameter through a generic address, with `cvta.param`.
 _CANARY = b"""
     struct Arrays { float* each[4]; };
     __global__ void k(const __grid_constant__ Arrays arrays) { *arrays.each[threadIdx.x & 3] = 0; }"""
@@ -72,7 +72,7 @@ def _compile(
 
 
 def _no_cache() -> list[str]:
-    """NVRTC's own cache can answer with code that was compiled without --ftz."""
+    """The option that turns off NVRTC's own cache, which can answer with code compiled without --ftz."""
     return ["--no-cache"] * (toolkit.nvrtc_version() >= (12, 9))
 
 
@@ -106,6 +106,7 @@ def _run_in_new_process(*arguments: object) -> Binary:
 
 
 def _serve() -> None:
+    """The child of `_run_in_new_process`: it reads `_run`'s arguments from stdin, and writes the binary."""
     try:
         sys.stdout.buffer.write(_run(*pickle.load(sys.stdin.buffer)).to_bytes())
     except CompileError as error:
