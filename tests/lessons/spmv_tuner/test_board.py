@@ -14,7 +14,7 @@ def made_up_race(name, family, values, tuned, nonzeros=10**7, **others):
     found = {"planning_s": 0.05, "layout": "lists", "moved_bytes": 50, "roof_share": 1.5}
     times = {"tuned": tuned, board.CHOSEN: tuned + 1, "cuSPARSE 1": 20, "cuSPARSE 2": 12} | others
     labels = {"set": name, "family": family, "values": values, "nonzeros": nonzeros, "bytes": 100} | found
-    labels["trials"] = None if name == "small" else b"a table"
+    labels["trials"] = None if name == "small real" else b"a table"
     cold = {"tuned": 8, "cuSPARSE 1": 24, "cuSPARSE 2": 30} if nonzeros >= board.LARGE else {}
     return [
         labels
@@ -25,10 +25,10 @@ def made_up_race(name, family, values, tuned, nonzeros=10**7, **others):
 
 
 ROWS = [
-    *made_up_race("graphs", "road", "true", 3),
-    *made_up_race("graphs", "mesh", "random", 6),
-    *made_up_race("circuits", "circuit", "random", 12, deterministic=24),
-    *made_up_race("small", "tiny", "true", 1, nonzeros=10**5),
+    *made_up_race("real", "road", "true", 3),
+    *made_up_race("real", "road", "random", 6),
+    *made_up_race("real", "circuit", "random", 12, deterministic=24),
+    *made_up_race("small real", "tiny", "true", 1, nonzeros=10**5),
 ]
 
 
@@ -42,16 +42,16 @@ def test_each_race_is_scored_against_its_own_fastest_rival():
     assert set(table.rival) == {"2"}
 
 
-def test_the_mean_of_all_leaves_out_the_small_matrices():
+def test_the_mean_of_all_counts_each_large_matrix_once():
     means = board.by_set(board.races(pd.DataFrame(ROWS)))
-    assert means.matrices.tolist() == [2, 1, 1, 3, 2]
-    assert board.in_hundredths(means).fp64.tolist() == ["2.83", "1.00", "12.00", "2.00", "1.41"]
+    assert means.matrices.tolist() == [1, 2, 1, 2, 2]
+    assert board.in_hundredths(means).fp64.tolist() == ["4.00", "1.41", "12.00", "1.41", "2.00"]
     result = Result("made up", Record("no card", None, {}, "", "", ROWS))
     assert [each.figure(result.rows) for each in verdict.claims(result)] == pytest.approx([2, 2, 1])
 
 
 def test_the_worst_is_of_every_race_and_not_only_of_those_in_the_mean():
-    rows = [*ROWS, *made_up_race("small", "slow", "true", 24, nonzeros=10**5)]
+    rows = [*ROWS, *made_up_race("real", "mesh", "true", 3), *made_up_race("real", "mesh", "random", 24)]
     result = Result("made up", Record("no card", None, {}, "", "", rows))
     assert verdict.claims(result)[-1].figure(result.rows) == 0.5
 
@@ -64,25 +64,19 @@ def test_the_verdict_has_the_same_worst_cases_as_the_scoreboard():
         for each in verdict.set_targets(result)
         if each.text.endswith(", worst")
     }
-    assert {"eight families", "unseen"} == set(judged)
+    assert {"real", "unseen"} < set(judged)
     assert judged == worst[list(judged)].to_dict()
 
 
 def test_the_summaries_count_losses_and_name_the_worst():
     rows = pd.DataFrame(ROWS)
-    assert "3 large matrices the tuner is **2.00 times**" in summaries.headline(rows)
+    assert "2 large matrices the tuner is **2.00 times**" in summaries.headline(rows)
     assert "in none of the 8 races" in summaries.headline(rows)
     assert "in 2 of the 6 races, and its lowest speed-up is 0.50, on `circuit`" in summaries.determinism(rows)
     assert "are **3.00** and **3.00**" in summaries.cold(rows)
-
-
-def test_repayment_is_that_of_the_median_large_matrix():
-    rows, searches = pd.DataFrame(ROWS), pd.DataFrame({"tuning_s": [1, 2, 9]})
-    assert "`build(A)` repays the time that it takes after about 8,100" in summaries.repayment(rows, searches)
-    assert "a search repays the time that it takes after about 1,500,000" in summaries.repayment(
-        rows, searches
-    )
-    assert "`build(A)` never repays" in summaries.repayment(rows.query("family == 'circuit'"), searches)
+    repayment = summaries.repayment(rows, searches=pd.DataFrame({"tuning_s": [1, 2, 9]}))
+    assert "`build(A)` never repays" in repayment
+    assert "a search repays the time that it takes after about 1,500,000" in repayment
 
 
 def test_a_board_with_a_set_missing_is_not_shown():
@@ -91,7 +85,9 @@ def test_a_board_with_a_set_missing_is_not_shown():
     assert "no record of `missing`" in board.joined([there, Result("missing", None)]).origin
 
 
-@pytest.mark.parametrize("entry", sets.EVERY_MATRIX, ids=lambda e: e.name)
+@pytest.mark.parametrize(
+    "entry", [each for entries in sets.SETS.values() for each in entries], ids=lambda e: e.name
+)
 def test_every_kind_comes_near_the_size_that_is_asked_for(entry):
     matrix = as_matrix(entry.make(200_000), host=True)
     assert 100_000 < matrix.nonzeros < 400_000

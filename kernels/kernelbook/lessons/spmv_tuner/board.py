@@ -63,8 +63,8 @@ def races(rows: pd.DataFrame) -> pd.DataFrame:
     )
     time, rival_us = tuned.median_us, best.median_us.reindex(tuned.index)
     by_rules = chosen.median_us.reindex(tuned.index)
-    # Only the eight families, which keep their trials, get a deterministic search. It is skipped where the
-    # tuned plan is already deterministic, and that plan's time then counts.
+    # Only the sets that keep their trials get a deterministic search. It is skipped where the tuned plan is
+    # already deterministic, and that plan's time then counts.
     steady_us = steady.median_us.reindex(tuned.index).fillna(time).where(tuned.trials.notna())
     columns = {
         "non-zeros": tuned.nonzeros,
@@ -84,8 +84,17 @@ def races(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def large(table: pd.DataFrame) -> pd.DataFrame:
-    """The races of the matrices that have a million non-zeros or more."""
-    return table[table["non-zeros"] >= LARGE]
+    """Each matrix of a million non-zeros or more, once."""
+    return each_matrix_once(table[table["non-zeros"] >= LARGE])
+
+
+def each_matrix_once(table: pd.DataFrame) -> pd.DataFrame:
+    """One race for each matrix and dtype: with its true values if those were raced, or else random ones."""
+    return table.loc[
+        table.sort_values("values", kind="stable")
+        .drop_duplicates(["set", "family", "dtype"], keep="last")
+        .index.sort_values()
+    ]
 
 
 def means(races: pd.DataFrame, column: str = "speed-up") -> dict[str, float]:
@@ -94,19 +103,18 @@ def means(races: pd.DataFrame, column: str = "speed-up") -> dict[str, float]:
 
 
 def by_set(table: pd.DataFrame) -> pd.DataFrame:
-    """Geometric means and the worst, for each set and then for the large matrices together."""
+    """Geometric means and the worst, for true and for random values apart."""
 
     def line(races: pd.DataFrame) -> Row:
         cold = {f"cold {precision}": mean for precision, mean in means(races, "cold").items()}
         matrices = len(races) // len(PRECISIONS)
         return {"matrices": matrices, **means(races), "worst": races["speed-up"].min(), **cold}
 
-    groups = [
-        *table.groupby("set", sort=False),
-        ("**all large**", large(table)),
-        ("**large, random values**", large(table[table["values"] == "random"])),
-    ]
-    return pd.DataFrame([{"set": name} | line(races) for name, races in groups])
+    groups = table.groupby(["set", "values"], sort=False)
+    lines = [{"set": name, "values": values} | line(races) for (name, values), races in groups]
+    wholes = {"random": large(table[table["values"] == "random"]), "true, if raced": large(table)}
+    lines += [{"set": "**all large**", "values": values} | line(races) for values, races in wholes.items()]
+    return pd.DataFrame(lines)
 
 
 def in_hundredths(table: pd.DataFrame) -> pd.DataFrame:
@@ -116,9 +124,9 @@ def in_hundredths(table: pd.DataFrame) -> pd.DataFrame:
 
 def costs(table: pd.DataFrame) -> pd.DataFrame:
     """For each set, over both precisions: what the rules and what determinism keep of the tuned speed-up."""
-    sets = table.groupby("set", sort=False)
-    speedups = sets[["speed-up", "by rules", "deterministic"]].agg(geometric_mean)
-    speedups.insert(2, "worst by rules", sets["by rules"].min())
+    columns = ["speed-up", "by rules", "deterministic"]
+    speedups = each_matrix_once(table).groupby("set", sort=False)[columns].agg(geometric_mean)
+    speedups.insert(2, "worst by rules", table.groupby("set", sort=False)["by rules"].min())
     return speedups.rename(columns={"speed-up": "tuned"}).reset_index()
 
 

@@ -4,7 +4,8 @@ import functools
 import os
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -27,8 +28,10 @@ from kernelbook.spmv.race.scoreboard import TUNED
 from kernelbook.spmv.tuning import band_search, candidates, search, strategies, tuner
 from kernelbook.spmv.tuning.heuristics import estimates
 
-#: This set keeps each search's table, which is most of a record's size, and gets a deterministic search too.
-_WITH_TRIALS = "eight families"
+#: Names the folder that holds the files of `sets.REAL`.
+MATRICES = "KERNELBOOK_MATRICES"
+#: These sets keep each search's table, which is most of a record's size, and get a deterministic search too.
+_WITH_TRIALS = ("eight families", "scattered")
 #: A mesh, a scattered matrix, and one with a few enormous rows.
 _TIMED_SEARCHES = [*map(sets.GeneratedMatrix, (families.geometric, kinds.uniform, families.circuit))]
 
@@ -41,7 +44,7 @@ def _scored(A: Any, **labels: Any) -> Iterator[Row]:
         plan = tuner.tune(matrix, progress=False)
         plans = {TUNED: plan}
         tuning: Row = {"moved_bytes": bytes_moved(plan), "cusparse": rival.version()}
-        if labels["set"] == _WITH_TRIALS:
+        if labels["set"] in _WITH_TRIALS:
             # A trial's `seconds` depend on what earlier searches compiled, so only `SEARCHES` keeps them.
             tuning["trials"] = scoreboard.trials_csv(plan.trials.drop(columns="seconds"))
             if not plan.deterministic:
@@ -71,9 +74,17 @@ def _timed_searches() -> list[Row]:
     return rows
 
 
-def _score_set(name: str) -> Iterator[Row]:
+def _score_generated(name: str) -> Iterator[Row]:
     entries, size = sets.SETS[name], sets.SIZES.get(name) or raced_size()
     for entry, A in zip(entries, side_by_side(lambda each: each.make(size), entries), strict=True):
+        yield from _scored(A, set=name, family=entry.name, values=entry.values)
+
+
+def _score_real(name: str) -> Iterator[Row]:
+    if MATRICES not in os.environ:
+        raise FileNotFoundError(f"set {MATRICES} to a folder with the files that reference/spmv.md lists")
+    for entry in sets.REAL[name]:
+        A = entry.read(Path(os.environ[MATRICES]))
         yield from _scored(A, set=name, family=entry.name, values=entry.values)
 
 
@@ -102,19 +113,34 @@ def _search() -> list[Any]:
     return subject
 
 
-def _experiment(name: str) -> Experiment:
+def _experiment(name: str, entries: Iterable[Any], run: Any) -> Experiment:
     def subject() -> list[Any]:
         return [
             *_search(),
             sets.SIZES.get(name, NONZEROS),
-            *((entry.name, entry.values) for entry in sets.SETS[name]),
+            *((entry.name, entry.values) for entry in entries),
         ]
 
     record = f"spmv_{name.replace(' ', '_')}"
-    return Experiment("spmv_tuner", record, functools.partial(_score_set, name), subject, "record")
+    return Experiment("spmv_tuner", record, functools.partial(run, name), subject, "record")
 
 
-BOARD = FAMILIES, SYMMETRIC, SMALL_PROGRAMMES, UNSEEN = [*map(_experiment, sets.SETS)]
+BOARD = (
+    FAMILIES,
+    SCATTERED,
+    FEW_VALUES,
+    SYMMETRIC,
+    OTHER_KINDS,
+    MORE_KINDS,
+    HARD_SHAPES,
+    UNSEEN,
+    SMALL_PROGRAMMES,
+    REAL,
+    SMALL_REAL,
+) = [
+    *(_experiment(name, entries, _score_generated) for name, entries in sets.SETS.items()),
+    *(_experiment(name, entries, _score_real) for name, entries in sets.REAL.items()),
+]
 LARGEST = Experiment(
     "spmv_tuner",
     "spmv_largest",

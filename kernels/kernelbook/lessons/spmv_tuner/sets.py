@@ -1,6 +1,7 @@
-"""The sets of matrices on the scoreboard, and the others that the library was developed on."""
+"""The sets of matrices on the scoreboard."""
 
 import functools
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import scipy.sparse
 from kernelbook.lessons.spmv_tuner import kinds, unseen
 from kernelbook.spmv.matrix import families
 from kernelbook.spmv.matrix.families import FAMILIES, PatternGenerator
+from kernelbook.spmv.matrix.sources import as_matrix
 
 
 class GeneratedMatrix(NamedTuple):
@@ -28,6 +30,24 @@ class GeneratedMatrix(NamedTuple):
         A = scipy.sparse.csr_array(A)
         A.sum_duplicates()
         return A.astype(np.float64)
+
+
+class RealMatrix(NamedTuple):
+    """A real matrix, which the book does not ship."""
+
+    name: str
+    values: Literal["random", "true"] = "true"
+
+    def read(self, folder: Path) -> Any:
+        """The SciPy matrix, in float64."""
+        if not (paths := sorted(folder.rglob(f"{self.name}.*"))):
+            raise FileNotFoundError(f"{folder} has no file named {self.name}")
+        A = as_matrix(paths[0], np.float64, host=True).to_scipy()
+        return (
+            A
+            if self.values == "true"
+            else families.with_random_values(A, np.float64, np.random.default_rng(0))
+        )
 
 
 _true = functools.partial(GeneratedMatrix, values="true")
@@ -57,25 +77,29 @@ _PROGRAMMES = kinds.set_cover, kinds.transport, kinds.flow_network
 
 SETS: dict[str, list[GeneratedMatrix]] = {
     "eight families": [*map(GeneratedMatrix, FAMILIES.values())],
-    "symmetric": [*map(_true, _SYMMETRIC)],
-    "small programmes": [
-        *map(_true, _PROGRAMMES),
-        *map(GeneratedMatrix, (kinds.scenarios, families.wide_lp)),
-    ],
-    "unseen": [*map(GeneratedMatrix, unseen.KINDS)],
-}
-#: The sets that are not raced at the usual size, and their non-zeros.
-SIZES = {"small programmes": 800_000}
-
-#: Further matrices that the estimates' rates were fitted on, and that the rules are tested on.
-DEVELOPMENT: dict[str, list[GeneratedMatrix]] = {
     "scattered": [*map(GeneratedMatrix, _SCATTERED)],
     "few values": [*map(_true, _REPEATING)],
+    "symmetric": [*map(_true, _SYMMETRIC)],
     "other kinds": [*map(GeneratedMatrix, _STUDIED)],
     "more kinds": [*map(GeneratedMatrix, _MORE)],
     "hard shapes": [
         _true(kinds.one_hot),
         *map(GeneratedMatrix, (kinds.bundle_adjustment, kinds.thinned_grid)),
     ],
+    "unseen": [*map(GeneratedMatrix, unseen.KINDS)],
+    "small programmes": [
+        *map(_true, _PROGRAMMES),
+        *map(GeneratedMatrix, (kinds.scenarios, families.wide_lp)),
+    ],
 }
-EVERY_MATRIX = [each for entries in (SETS | DEVELOPMENT).values() for each in entries]
+#: The sets that are not raced at the usual size, and their non-zeros.
+SIZES = {"small programmes": 800_000}
+
+_GRAPHS = "web_cnr2000", "road_fla", "mesh_mdual"
+_PATTERNS = "circuit_netcard", "fem_fan_1dof"  # whose files hold no values
+_SMALL = "bayer10 bcsstk16 cavity10 ct2010 lp_dfl001 mbeacxc metis_copter2 mhd4800a rajat01 wiki-Vote"
+
+REAL: dict[str, list[RealMatrix]] = {
+    "real": [*map(RealMatrix, _GRAPHS), *(RealMatrix(name, "random") for name in _GRAPHS + _PATTERNS)],
+    "small real": [*map(RealMatrix, _SMALL.split())],
+}

@@ -15,10 +15,14 @@ from kernelbook.spmv.tuning import search
 
 #: For each set, the speed-ups to reach: its mean in fp32, its mean in fp64, and perhaps its worst.
 _BARS = {
+    "scattered": (2.0, 1.5, 1.1),
+    "real": (1.6, 1.6, 1.1),
+    "few values": (2.2, 2.6, 1.3),
     "eight families": (1.78, 1.6, 1.2),
     "symmetric": (2.3, 2.0),
-    "small programmes": (1.5, 1.5),
+    "more kinds": (1.8, 1.6, 1.0),
     "unseen": (1.9, 1.6, 1.25),
+    "small programmes": (1.5, 1.5),
 }
 _LEAST_FOR_RULES = 500_000  # non-zeros, from which `build(A)` should never lose
 
@@ -43,7 +47,8 @@ def set_targets(results: Result) -> list[Target]:
     """The tuned plans' speed-ups over cuSPARSE, set by set."""
 
     def of_set(name: str, dtypes: list[str], pick: Any, rows: pd.DataFrame) -> float:
-        table = board.races(rows)
+        # As in the scoreboard's tables, a worst case is of every race, and a mean counts each matrix once.
+        table = board.races(rows) if pick is min else board.each_matrix_once(board.races(rows))
         return pick(table[(table["set"] == name) & table["dtype"].isin(dtypes)]["speed-up"])
 
     figures: dict[str, tuple[list[str], Any]] = {
