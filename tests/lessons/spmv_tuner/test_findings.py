@@ -13,8 +13,12 @@ def scoreboard_findings():
     yield "made on an H100"
     assert 1.45 < board.means(board.large(races.query("values == 'random'")))["fp64"] < 1.5
     yield "the mean is just short"
-    assert races.query("set == 'small programmes'")["µs"].round().between(3, 6).all()
-    yield "only three to six microseconds"
+    small = races[races["set"].str.startswith("small")]["µs"].round()
+    assert (small.min(), small.max()) == (1, 6)
+    yield "only one to six microseconds"
+    yield f"with cuSPARSE on {races.groupby(['set', 'family']).ngroups} matrices"
+    yield f"there are {len(races)} races in all"
+    yield f"The {len(board.large(races)) // 2} *large* matrices"
 
     unseen = races.query("set == 'unseen'")
     assert unseen["share of roof"].median() > 0.95
@@ -32,6 +36,8 @@ def scoreboard_findings():
     yield "costs nothing on the stencils and the meshes"
     assert families.deterministic[["power_law", "wide_lp"]].between(0.8, 1).all()
     yield "`power_law` and `wide_lp` fall a little below"
+    assert races.query("set == 'scattered'").deterministic.between(0.9, 1.15).all()
+    yield "the scattered set falls to about cuSPARSE's speed"
     assert families.deterministic["circuit"].max() < 0.5
     yield "`circuit` falls far below"
 
@@ -72,14 +78,13 @@ def search_findings():
     yield "timed every candidate that it had not dropped"
     curves = replaying.compare_recorded(rows)
     yield f"only {curves['in order'][1] - 1:.0%} slower than the best"
-    assert curves["in order"][8] < 1.01
-    yield "After eight trials the gap is under 1%"
+    yield f"After eight trials the gap is about {curves['in order'][8] - 1:.0%}"
     means = curves.apply(geometric_mean)
     assert means["cost model"] < means["in order"] < (1 + search.GAIN) * means["cost model"]
     yield "less than the 1% that we count as a gain"
-    assert (curves.idxmax(axis=1) == "at random").all()
+    assert means.idxmax() == "at random"
     assert means["cost model with history"] > means["cost model"]
-    yield "Random order is the worst throughout. History from other matrices does harm"
+    yield "Random order is the worst on average. History from other matrices does harm"
 
 
 def test_the_chapter_says_what_its_records_say(book):
@@ -90,5 +95,9 @@ def test_the_chapter_says_what_its_records_say(book):
 def test_the_front_page_says_what_the_records_say(book):
     large, text = board.large(board.races(experiments.recorded_board().rows)), book.prose("index")
     assert f"[{len(large) // 2} large matrices]" in text
+    matrices = large.query("dtype == 'fp32'")
+    assert ((matrices["set"] == "real").sum(), (matrices["values"] == "true").sum()) == (5, 7)
+    assert "five are from real applications" in text
+    assert "In seven of them many values are equal" in text
     single, double = board.means(large[large["set"] == "unseen"]).values()
     assert f"gain about {single:.1f} times in fp32 and {double:.1f} times in fp64" in text

@@ -36,7 +36,7 @@ def rules(rows: pd.DataFrame) -> str:
     races = board.races(rows)
     once = board.each_matrix_once(races)
     kept = once.groupby("set")["rules over tuned"].agg(geometric_mean)
-    furthest = once.loc[natural["rules over tuned"].idxmin()]
+    furthest = once.loc[once["rules over tuned"].idxmin()]
     return (
         f"**`build`** keeps {kept['eight families']:.0%} of the tuned speed on the eight families, and "
         f"{kept['unseen']:.0%} on the unseen matrices. It is furthest behind the search on "
