@@ -24,7 +24,7 @@ def findings(book):
     single, double = board.means(large).values()
     yield f"{single:.1f} times cuSPARSE's best in fp32 and {double:.1f} in fp64 over {len(large) // 2} large"
     yield f"and {races['speed-up'].min():.1f} at worst"
-    yield "cold cache the means are {:.1f} and {:.1f}".format(*board.means(large, "cold").values())
+    yield "cold cache the means are {:.2f} and {:.2f}".format(*board.means(large, "cold").values())
     single, double = board.means(board.large(races.query("values == 'random'"))).values()
     yield f"random values alone it is {single:.2f} in fp32 and {double:.2f} in fp64"
     single, double = board.means(large.query("set == 'unseen'")).values()

@@ -19,6 +19,11 @@ def scoreboard_findings():
     yield f"with cuSPARSE on {races.groupby(['set', 'family']).ngroups} matrices"
     yield f"there are {len(races)} races in all"
     yield f"The {len(board.large(races)) // 2} *large* matrices"
+    real = result.rows.query("set == 'real' and dtype == 'float32'").groupby("family").fits_l2.all()
+    assert (real.sum(), real.size) == (4, 5)
+    yield "Four of the five large real matrices also fit in L2 in fp32"
+    assert max(board.means(races.query("set == 'real' and values == 'random'")).values()) < 1.6
+    yield "with random values alone would miss both of the targets for its means"
 
     unseen = races.query("set == 'unseen'")
     assert unseen["share of roof"].median() > 0.95
@@ -93,7 +98,9 @@ def test_the_chapter_says_what_its_records_say(book):
 
 
 def test_the_front_page_says_what_the_records_say(book):
-    large, text = board.large(board.races(experiments.recorded_board().rows)), book.prose("index")
+    races, text = board.races(experiments.recorded_board().rows), book.prose("index")
+    large = board.large(races)
+    assert f"also counts {(races['non-zeros'] < board.LARGE).sum() // 2} smaller matrices" in text
     assert f"[{len(large) // 2} large matrices]" in text
     matrices = large.query("dtype == 'fp32'")
     assert ((matrices["set"] == "real").sum(), (matrices["values"] == "true").sum()) == (5, 7)

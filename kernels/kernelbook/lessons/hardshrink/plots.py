@@ -17,7 +17,9 @@ def shifted_accesses() -> dict[str, np.ndarray]:
     trace = accesses(x, aligned_copy(x))
     loads, stores = trace[trace["write"] == 0], trace[trace["write"] == 1]
     loads["offset"] += x.itemsize
-    return {"loads from x[1:]": loads, "stores to y": stores}
+    # The head's last load lies inside the first pack's, so one strip could not show both.
+    is_single = loads["size"] == x.itemsize
+    return {"head's loads": loads[is_single], "packs' loads": loads[~is_single], "stores": stores}
 
 
 def accesses(x: np.ndarray, y: np.ndarray) -> np.ndarray:

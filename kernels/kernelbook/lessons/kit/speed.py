@@ -1,5 +1,7 @@
 """The chapters' standard plots of timings: bars against the roof, and sweeps over size."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
@@ -12,7 +14,12 @@ _LABELS = {
     "tb_per_s": "TB/s",
     "median_us": "microseconds",
     "roof_share": "share of the roof",
+    "bytes": "bytes read plus bytes written",
+    "nonzeros": "non-zeros",
+    "threads": "threads in a block",
+    "width": "values in a row",
 }
+_LARGEST_PLAIN_TICK = 2**16  # beyond this, a tick is easier to read as a power of two
 
 
 def scoreboard(rows: pd.DataFrame, panel: str = "dtype") -> Figure:
@@ -48,11 +55,15 @@ def sweep(
     y: str = "tb_per_s",
     line: str = "contender",
     panel: str | None = None,
+    colour_order: Iterable[str] = (),
 ) -> Figure:
-    """A line for each value of `line`, with a band from the 10th to the 90th percentile."""
+    """A line for each value of `line`, with a band from the 10th to the 90th percentile.
+
+    Give another sweep's lines as `colour_order`, and each line keeps the colour and marker that it has there.
+    """
     groups = list(rows.groupby(panel, sort=False)) if panel else [("", rows)]
     figure, axes = style.figure(3.5, 1, len(groups), sharey=True, squeeze=False)
-    names = [name for name in rows[line].unique() if name != ROOF]
+    names = [name for name in dict.fromkeys([*colour_order, *rows[line]]) if name != ROOF]
     for ax, (title, group) in zip(axes[0], groups, strict=True):
         for name, points in group.sort_values(x).groupby(line, sort=False):
             if name == ROOF:
@@ -63,7 +74,9 @@ def sweep(
             ax.plot(points[x], points[y], label=name, **look)
             ax.fill_between(points[x], *_band(points, y), color=look["color"], alpha=0.2, linewidth=0)
         ax.set_xscale("log", base=2)
-        ax.set(title=str(title), xlabel=x)
+        if rows[x].max() <= _LARGEST_PLAIN_TICK:
+            ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+        ax.set(title=str(title), xlabel=_LABELS.get(x, x))
         ax.grid(visible=True)
     first = axes[0, 0]
     first.set_ylabel(_LABELS[y])

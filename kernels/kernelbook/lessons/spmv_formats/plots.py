@@ -59,9 +59,10 @@ def bytes_against_time(rows: pd.DataFrame) -> Figure:
     for marker, (step, points) in zip(style.MARKERS, gains.groupby("step", sort=False), strict=False):
         ax.plot(points.moved_bytes, points.median_us, marker, label=step)
     for point in gains[np.hypot(np.log(gains.moved_bytes), np.log(gains.median_us)) > 0.15].itertuples():
-        ax.annotate(
-            point.family, (point.moved_bytes, point.median_us), (5, -3), textcoords="offset points", size=8
-        )
+        # On the side away from the dashed line, which would otherwise cross the name.
+        offset, align = (-5, "right") if point.median_us > point.moved_bytes else (5, "left")
+        at = point.moved_bytes, point.median_us
+        ax.annotate(point.family, at, (offset, -3), textcoords="offset points", ha=align, size=8)
     ax.axline((1, 1), (2, 2), color=style.GREY, linestyle="--", linewidth=1)
     ax.set(
         xscale="log",
@@ -73,6 +74,8 @@ def bytes_against_time(rows: pd.DataFrame) -> Figure:
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter("{x:g}x")
         axis.set_minor_formatter("{x:g}x")
+    ax.set_xticks(np.arange(1, gains.moved_bytes.max() + 1))
+    ax.set_xticks([], minor=True)
     figure.legend(loc="outside upper center", ncols=gains.step.nunique())
     return figure
 

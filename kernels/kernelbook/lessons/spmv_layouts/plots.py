@@ -69,9 +69,9 @@ def one_warp(
         taken = slice(first, first + WARP)
         sectors = np.unique(columns[taken] // _SECTOR)
         for sector in sectors:
-            ax.axvspan(
-                _SECTOR * sector - 0.5, _SECTOR * (sector + 1) - 0.5, color=style.SKY, alpha=0.35, lw=0
-            )
+            # The gap on the right keeps neighbouring sectors apart.
+            left = _SECTOR * sector - 0.5
+            ax.axvspan(left, left + _SECTOR - 1, color=style.SKY, alpha=0.35, lw=0)
         ax.plot(columns, rows, ".", color=style.GREY, ms=1.5)
         ax.plot(columns[taken], rows[taken], "o", color=style.RED, ms=4)
         ax.set(

@@ -77,9 +77,9 @@ def errors32(rows: pd.DataFrame) -> Figure:
     for marker, (name, group) in zip(style.MARKERS, rows.groupby("comparison", sort=False), strict=False):
         left.plot(group.exponent, group.relative, marker=marker, label=name)
         right.plot(survey.histogram(group)[:last], marker=marker)
-    left.set(xlabel="exponent of the input", ylabel="worst relative error")
+    left.set(xlabel="exponent of the input, in base 2", ylabel="worst relative error")
     left.set_yscale("log", nonpositive="mask")
-    right.set(xlabel="ULP apart, up to", ylabel="inputs", yscale="symlog", ylim=(0, 1e10))
+    right.set(xlabel="ULP apart", ylabel="inputs", yscale="symlog", ylim=(0, 1e10))
     right.set_xticks(range(last), survey.BIN_LIMITS[:last], fontsize=8)
     figure.legend(loc="outside upper center", ncols=3)
     return figure
