@@ -3,6 +3,8 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.io
+import scipy.sparse
 
 from kernelbook.lessons.kit.experiment import Result
 from kernelbook.lessons.kit.records import Record
@@ -74,9 +76,17 @@ def test_the_summaries_count_losses_and_name_the_worst():
     assert "in none of the 8 races" in summaries.headline(rows)
     assert "in 2 of the 6 races, and its lowest speed-up is 0.50, on `circuit`" in summaries.determinism(rows)
     assert "are **3.00** and **3.00**" in summaries.cold(rows)
-    repayment = summaries.repayment(rows, searches=pd.DataFrame({"tuning_s": [1, 2, 9]}))
-    assert "`build(A)` never repays" in repayment
-    assert "a search repays the time that it takes after about 1,500,000" in repayment
+
+
+def test_repayment_is_that_of_the_median_large_matrix():
+    rows, searches = pd.DataFrame(ROWS), pd.DataFrame({"tuning_s": [1, 2, 9]})
+    assert "`build(A)` never repays" in summaries.repayment(rows, searches)
+    assert "a search repays the time that it takes after about 1,500,000" in summaries.repayment(
+        rows, searches
+    )
+    # Building takes 0.05 s, and saves 8 µs a product in fp32 and 16 µs in fp64.
+    road = summaries.repayment(rows.query("family == 'road'"), searches)
+    assert "`build(A)` repays the time that it takes after about 4,700" in road
 
 
 def test_a_board_with_a_set_missing_is_not_shown():
@@ -99,6 +109,18 @@ def test_every_kind_comes_near_the_size_that_is_asked_for(entry):
         assert (matrix.values == 1).mean() >= 0.5
     else:
         assert distinct < 1 / 20
+
+
+def test_a_real_matrix_keeps_its_pattern_when_it_is_given_random_values(tmp_path):
+    ones = scipy.sparse.csr_array(np.tri(6))
+    (tmp_path / "graphs").mkdir()
+    scipy.io.mmwrite(tmp_path / "graphs" / "road.mtx", ones)
+    assert np.array_equal(sets.RealMatrix("road").read(tmp_path).toarray(), np.tri(6))
+    random = sets.RealMatrix("road", "random").read(tmp_path)
+    assert np.array_equal(random.toarray() != 0, np.tri(6))
+    assert np.unique(random.data).size == ones.nnz
+    with pytest.raises(FileNotFoundError, match="no file named mesh"):
+        sets.RealMatrix("mesh").read(tmp_path)
 
 
 def test_the_spin_chain_has_its_known_ground_state():
