@@ -4,6 +4,7 @@ import inspect
 import itertools
 import pkgutil
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -52,15 +53,27 @@ def spmv_parameters() -> Table:
         yield code_span(name), _templates(takers), parameter.meaning, parameter.choices, usual
 
 
+def spmv_hardware() -> Table:
+    """Each card and version of cuSPARSE that the scoreboard was recorded with."""
+    sets = defaultdict(list)
+    for result in (each.recorded() for each in spmv.BOARD):
+        if result.record:
+            sets[result.record.hardware, board.cusparse(result)].append(result.rows["set"].iloc[0])
+    yield "card", "cuSPARSE", "sets recorded with them"
+    for (card, version), names in sets.items():
+        yield card, version, ", ".join(names)
+
+
 def spmv_scoreboard() -> Table:
-    """Every race on record. Each set begins with a line that names it and its hardware."""
+    """Every race on record. Each set begins with a line that names it."""
     results = [each.recorded() for each in spmv.BOARD]
-    lines = [board.by_matrix(board.races(each.rows)) for each in results if each.record]
-    yield tuple(lines[0].columns) if lines else ("no record",)
-    for result, table in zip((each for each in results if each.record), lines, strict=True):
-        assert result.record is not None
-        name, version = result.rows["set"].iloc[0], board.cusparse(result)
-        yield f"**{name}**", "", f"{result.record.hardware}, cuSPARSE {version}", "", "", "", ""
+    sets = {
+        each.rows["set"].iloc[0]: board.by_matrix(board.races(each.rows)) for each in results if each.record
+    }
+    headings = tuple(next(iter(sets.values()), ["no record"]))
+    yield headings
+    for name, table in sets.items():
+        yield f"**{name}**", *[""] * (len(headings) - 1)
         yield from table.itertuples(index=False, name=None)
 
 
@@ -108,6 +121,7 @@ def emulator_limits() -> Table:
 _TABLES: tuple[Callable[..., Table], ...] = (
     arguments,
     spmv_parameters,
+    spmv_hardware,
     spmv_scoreboard,
     spmv_largest,
     spmv_plans,
