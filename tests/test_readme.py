@@ -24,7 +24,7 @@ def findings(book):
     single, double = board.means(large).values()
     yield f"{single:.2f} times cuSPARSE's best in fp32 and {double:.2f} in fp64 over {len(large) // 2} large"
     assert races.loc[races["speed-up"].idxmin(), "non-zeros"] < board.LARGE
-    yield f"worst warm case, on a small matrix, is {races['speed-up'].min():.2f}"
+    yield f"lowest warm speed-up, on a small matrix, is {races['speed-up'].min():.2f}"
     yield "cold cache the means are {:.2f} and {:.2f}".format(*board.means(large, "cold").values())
     single, double = board.means(board.large(races.query("values == 'random'"))).values()
     yield f"random values alone it is {single:.2f} in fp32 and {double:.2f} in fp64"

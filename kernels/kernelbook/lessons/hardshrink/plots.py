@@ -17,9 +17,9 @@ def shifted_accesses() -> dict[str, np.ndarray]:
     trace = accesses(x, aligned_copy(x))
     loads, stores = trace[trace["write"] == 0], trace[trace["write"] == 1]
     loads["offset"] += x.itemsize
-    # The head's last load lies inside the first pack's, so one strip could not show both.
-    is_single = loads["size"] == x.itemsize
-    return {"head's loads": loads[is_single], "packs' loads": loads[~is_single], "stores": stores}
+    # The head's last load lies inside the first pack's first load, so one strip could not show both.
+    in_head = loads["size"] == x.itemsize
+    return {"head's loads": loads[in_head], "packs' loads": loads[~in_head], "stores": stores}
 
 
 def accesses(x: np.ndarray, y: np.ndarray) -> np.ndarray:

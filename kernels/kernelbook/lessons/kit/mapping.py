@@ -13,11 +13,11 @@ _FILLS = (style.SKY, style.ORANGE, "#7FCEB9", style.PINK)  # light enough for da
 _GAP = 0.6
 
 
-def byte_map(traces: Mapping[str, np.ndarray], span: int, start: int = 0, ruled: int = 16) -> Figure:
+def byte_map(traces: Mapping[str, np.ndarray], span: int, start: int = 0, tick_bytes: int = 16) -> Figure:
     """`span` bytes from `start`: a strip for each trace, and a box for each of block 0's accesses.
 
     Give each strip the accesses to one array. A thread's second access is drawn below its first, so
-    a row is one instruction of the warp. There is an upright line every `ruled` bytes.
+    a row is one instruction of the warp. There is an upright line every `tick_bytes` bytes.
     """
     strips = [_with_access_numbers(trace[trace["block"] == 0]) for trace in traces.values()]
     heights = [numbers.max() + 1 for _, numbers in strips]
@@ -32,7 +32,7 @@ def byte_map(traces: Mapping[str, np.ndarray], span: int, start: int = 0, ruled:
                 ax.add_patch(Rectangle((offset, top + number), size, 1, facecolor=fill, edgecolor="white"))
                 if size / span > 0.01 * len(str(thread)):  # or the number would not fit
                     ax.text(offset + size / 2, top + number + 0.54, thread, ha="center", va="center", size=8)
-    ticks = range(start, start + span + 1, ruled)
+    ticks = range(start, start + span + 1, tick_bytes)
     ax.set(xlim=(start, start + span), ylim=(tops[-1] - 0.3, -0.3), xticks=ticks, xlabel="byte")
     ax.set_yticks(tops[:-1] + np.divide(heights, 2), list(traces))
     ax.tick_params(left=False)

@@ -66,14 +66,12 @@ def spmv_hardware() -> Table:
 
 def spmv_scoreboard() -> Table:
     """Every race on record. Each set begins with a line that names it."""
-    results = [each.recorded() for each in spmv.BOARD]
-    sets = {
-        each.rows["set"].iloc[0]: board.by_matrix(board.races(each.rows)) for each in results if each.record
-    }
-    headings = tuple(next(iter(sets.values()), ["no record"]))
-    yield headings
-    for name, table in sets.items():
-        yield f"**{name}**", *[""] * (len(headings) - 1)
+    results = [result for each in spmv.BOARD if (result := each.recorded()).record]
+    tables = [board.by_matrix(board.races(result.rows)) for result in results]
+    yield tuple(tables[0].columns) if tables else ("no record",)
+    for result, table in zip(results, tables, strict=True):
+        empty_cells = [""] * (len(table.columns) - 1)
+        yield f"**{result.rows['set'].iloc[0]}**", *empty_cells
         yield from table.itertuples(index=False, name=None)
 
 

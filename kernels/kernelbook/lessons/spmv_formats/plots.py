@@ -73,7 +73,7 @@ def bytes_against_time(rows: pd.DataFrame) -> Figure:
     )
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter("{x:g}x")
-        axis.set_minor_formatter("{x:g}x")
+    ax.yaxis.set_minor_formatter("{x:g}x")
     ax.set_xticks(np.arange(1, gains.moved_bytes.max() + 1))
     ax.set_xticks([], minor=True)
     figure.legend(loc="outside upper center", ncols=gains.step.nunique())

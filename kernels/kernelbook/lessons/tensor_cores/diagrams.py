@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 from kernelbook.lessons.kit import style
 from kernelbook.lessons.kit.diagrams import box
-from kernelbook.lessons.tiles.diagrams import arrow, canvas
+from kernelbook.lessons.tiles.diagrams import arrow, canvas, ruled
 
 
 def hierarchy() -> Figure:
@@ -15,12 +15,11 @@ def hierarchy() -> Figure:
         fill = style.YELLOW if warp == 3 else style.PALE
         box(ax, 3 * (warp % 4), 3 * (warp // 4), 3, 3, fill, f"warp {warp}")
     arrow(ax, (12.2, 1.5), (15.3, 1.5))
+    ruled(ax, 17, 1.4, 4, 4, 1.15, fill=style.YELLOW)
     ax.text(15.5, -0.3, "a warp: 64 x 64, in pieces of 16 x 16", size=9.5)
     for i in range(4):
         box(ax, 15.6, 1.4 + 1.15 * i, 1.15, 1.15, style.SKY, "a")
         box(ax, 17 + 1.15 * i, 0, 1.15, 1.15, style.ORANGE, "b")
-        for j in range(4):
-            box(ax, 17 + 1.15 * j, 1.4 + 1.15 * i, 1.15, 1.15, style.YELLOW)
     return figure
 
 

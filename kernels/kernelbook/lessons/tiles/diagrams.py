@@ -16,11 +16,20 @@ def canvas(height_inches: float, width: float, height: float) -> tuple[Figure, A
     return figure, ax
 
 
-def ruled(ax: Any, left: float, top: float, rows: int, columns: int, side: float, title: str = "") -> None:
-    """A matrix of pale squares, with a title above it."""
+def ruled(
+    ax: Any,
+    left: float,
+    top: float,
+    rows: int,
+    columns: int,
+    side: float,
+    title: str = "",
+    fill: str = style.PALE,
+) -> None:
+    """A matrix of squares, with a title above it."""
     for row in range(rows):
         for column in range(columns):
-            box(ax, left + column * side, top + row * side, side, side, style.PALE)
+            box(ax, left + column * side, top + row * side, side, side, fill)
     ax.text(left, top - 0.3, title, size=9.5)
 
 
