@@ -125,7 +125,19 @@ def _experiment(name: str, entries: Iterable[Any], run: Any) -> Experiment:
     return Experiment("spmv_tuner", record, functools.partial(run, name), subject, "record")
 
 
-BOARD = FAMILIES, SCATTERED, SYMMETRIC, HARD_SHAPES, UNSEEN, SMALL_PROGRAMMES, REAL, SMALL_REAL = [
+BOARD = (
+    FAMILIES,
+    SCATTERED,
+    FEW_VALUES,
+    SYMMETRIC,
+    OTHER_KINDS,
+    MORE_KINDS,
+    HARD_SHAPES,
+    UNSEEN,
+    SMALL_PROGRAMMES,
+    REAL,
+    SMALL_REAL,
+) = [
     *(_experiment(name, entries, _score_generated) for name, entries in sets.SETS.items()),
     *(_experiment(name, entries, _score_real) for name, entries in sets.REAL.items()),
 ]

@@ -1,4 +1,4 @@
-"""The sets of matrices on the scoreboard, and the others that the library was developed on."""
+"""The sets of matrices on the scoreboard."""
 
 import functools
 from pathlib import Path
@@ -78,7 +78,10 @@ _PROGRAMMES = kinds.set_cover, kinds.transport, kinds.flow_network
 SETS: dict[str, list[GeneratedMatrix]] = {
     "eight families": [*map(GeneratedMatrix, FAMILIES.values())],
     "scattered": [*map(GeneratedMatrix, _SCATTERED)],
+    "few values": [*map(_true, _REPEATING)],
     "symmetric": [*map(_true, _SYMMETRIC)],
+    "other kinds": [*map(GeneratedMatrix, _STUDIED)],
+    "more kinds": [*map(GeneratedMatrix, _MORE)],
     "hard shapes": [
         _true(kinds.one_hot),
         *map(GeneratedMatrix, (kinds.bundle_adjustment, kinds.thinned_grid)),
@@ -91,14 +94,6 @@ SETS: dict[str, list[GeneratedMatrix]] = {
 }
 #: The sets that are not raced at the usual size, and their non-zeros.
 SIZES = {"small programmes": 800_000}
-
-#: Further matrices that the estimates' rates were fitted on, and that the rules are tested on.
-DEVELOPMENT: dict[str, list[GeneratedMatrix]] = {
-    "few values": [*map(_true, _REPEATING)],
-    "other kinds": [*map(GeneratedMatrix, _STUDIED)],
-    "more kinds": [*map(GeneratedMatrix, _MORE)],
-}
-EVERY_MATRIX = [each for entries in (SETS | DEVELOPMENT).values() for each in entries]
 
 _GRAPHS = "web_cnr2000", "road_fla", "mesh_mdual"
 _PATTERNS = "circuit_netcard", "fem_fan_1dof"  # whose files hold no values

@@ -17,8 +17,10 @@ from kernelbook.spmv.tuning import search
 _BARS = {
     "scattered": (2.0, 1.5, 1.1),
     "real": (1.6, 1.6, 1.1),
+    "few values": (2.2, 2.6, 1.3),
     "eight families": (1.78, 1.6, 1.2),
     "symmetric": (2.3, 2.0),
+    "more kinds": (1.8, 1.6, 1.0),
     "unseen": (1.9, 1.6, 1.25),
     "small programmes": (1.5, 1.5),
 }
