@@ -4,6 +4,7 @@ import scipy.sparse as sparse
 from kernelbook.spmv import TEMPLATES, as_matrix
 from kernelbook.spmv.building import Builder
 from kernelbook.spmv.matrix.families import FAMILIES, generate
+from kernelbook.spmv.reference import Reference
 from kernelbook.spmv.tuning import candidates
 
 SPECIAL = {"whole diagonals", "tiles", "column panels", "column sweeps"}
@@ -46,3 +47,17 @@ def test_every_candidate_can_be_built_and_some_are_deterministic(family):
 def test_a_named_template_is_tried_and_no_other(matrix, template):
     ideas = candidates.ideas(matrix, [template]).values()
     assert {choice.template for designs in ideas for each in designs for choice in each.choices} == {template}
+
+
+def test_runs_of_four_are_offered_only_for_a_small_matrix_and_give_its_product():
+    matrix = as_matrix(generate("geometric", 20_000))
+
+    def with_runs_of_four(multiprocessors):
+        designs = candidates.ideas(matrix, multiprocessors=multiprocessors)["column lists"]
+        return [each for each in designs if each.choices[0].parameters["run"] == 4]
+
+    assert not with_runs_of_four(1)
+    designs = with_runs_of_four(10)
+    assert designs
+    for design in designs:
+        Reference(matrix).check(Builder(matrix).plan(design))

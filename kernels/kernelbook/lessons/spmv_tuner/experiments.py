@@ -113,10 +113,27 @@ def _search() -> list[Any]:
     return subject
 
 
+@functools.cache
+def _candidates_for_small_matrices() -> list[Any]:
+    """A matrix that gives each SM only a few thousand non-zeros has candidates that `_search` never sees."""
+    matrices = (
+        as_matrix(sets.GeneratedMatrix(kind).make(30_000), np.float32, host=True)
+        for kind in (families.geometric, families.wide_lp)
+    )
+    return [
+        designs
+        for matrix in matrices
+        for multiprocessors in (5, 30)
+        for designs in candidates.ideas(matrix, multiprocessors=multiprocessors).values()
+    ]
+
+
 def _experiment(name: str, entries: Iterable[Any], run: Any) -> Experiment:
     def subject() -> list[Any]:
+        has_small_matrices = name in sets.SIZES or name in sets.REAL
         return [
             *_search(),
+            *(_candidates_for_small_matrices() if has_small_matrices else []),
             sets.SIZES.get(name, NONZEROS),
             *((entry.name, entry.values) for entry in entries),
         ]
@@ -137,6 +154,7 @@ BOARD = (
     SMALL_PROGRAMMES,
     REAL,
     SMALL_REAL,
+    REAL_PROGRAMMES,
 ) = [
     *(_experiment(name, entries, _score_generated) for name, entries in sets.SETS.items()),
     *(_experiment(name, entries, _score_real) for name, entries in sets.REAL.items()),

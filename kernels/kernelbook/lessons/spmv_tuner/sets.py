@@ -98,8 +98,10 @@ SIZES = {"small programmes": 800_000}
 _GRAPHS = "web_cnr2000", "road_fla", "mesh_mdual"
 _PATTERNS = "circuit_netcard", "fem_fan_1dof"  # whose files hold no values
 _SMALL = "bayer10 bcsstk16 cavity10 ct2010 lp_dfl001 mbeacxc metis_copter2 mhd4800a rajat01 wiki-Vote"
+_REAL_PROGRAMMES = "lp_power_flow", "lp_commitment_ca", "lp_commitment_ferc", "lp_fast0507"
 
 REAL: dict[str, list[RealMatrix]] = {
     "real": [*map(RealMatrix, _GRAPHS), *(RealMatrix(name, "random") for name in _GRAPHS + _PATTERNS)],
     "small real": [*map(RealMatrix, _SMALL.split())],
+    "real programmes": [*map(RealMatrix, _REAL_PROGRAMMES)],
 }

@@ -64,6 +64,14 @@ _LIST_SHAPES = (
     ListShape(run=16, threads=128),
     ListShape(run=8, threads=512),
 )
+#: Short runs in many threads, for a matrix whose threads all fit on the card at once even so.
+_SMALL_LIST_SHAPES = (
+    ListShape(run=4, threads=256),
+    ListShape(run=4, threads=512),
+    ListShape(run=4, threads=128),
+    ListShape(run=8, threads=1024),
+)
+_SMALL_LISTS_MOST_LOAD = 4 * 2048  # non-zeros for each SM: a run of 4 for every thread that it can hold
 #: The longest batch, the registers and the threads of `packed_lines`.
 _LINES_SHAPES = (
     (6, 0, 128),
@@ -210,6 +218,8 @@ def _column_ideas(rules: Heuristics, named: Collection[str]) -> Iterator[Idea]:
     if lists_may_win or "column_lists" in named:
         lists = list(map(sizing.lists, _LIST_SHAPES))
         prefetched = lists[:-1] if load > PREFETCH_LEAST_LOAD else []
+        if load <= _SMALL_LISTS_MOST_LOAD:
+            lists += map(sizing.lists, _SMALL_LIST_SHAPES)
         yield "column lists", _designs("column_lists", [each | {"ahead": 0} for each in lists] + prefetched)
     if (may_add and features.panel_entries() > _LEAST_PANEL_ENTRIES) or "column_panels" in named:
         wide = list(map(sizing.panels, _PANEL_SHAPES))

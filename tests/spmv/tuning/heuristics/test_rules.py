@@ -166,3 +166,10 @@ def test_build_with_no_template_times_nothing(uneven, monkeypatch):
 def test_bad_arguments(matrix, arguments, words):
     with pytest.raises(TypeError, match=words):
         build(matrix, **arguments)
+
+
+@pytest.mark.parametrize(("multiprocessors", "run", "threads"), [(100, 8, 256), (10, 16, 128)])
+def test_lists_have_shorter_runs_and_more_threads_where_the_card_would_be_idle(multiprocessors, run, threads):
+    matrix = as_matrix(families.generate("geometric", 60_000), np.float32)
+    ((template, parameters),) = Heuristics(matrix, multiprocessors=multiprocessors).design().choices
+    assert (template, parameters["run"], parameters["threads"]) == ("column_lists", run, threads)

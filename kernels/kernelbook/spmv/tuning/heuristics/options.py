@@ -32,6 +32,9 @@ LONGEST_LINES_ROW = 400
 _NO_SPLIT = PARAMETERS["piece"].allowed[-1]  # a `piece` that no row outgrows
 _SHORT_ROW, _BLOCK_ROW, _PIECE, _BATCH = 64, 1024, 8192, 4  # the defaults of `packed_bands`
 _LIST_ENTRIES = 2048  # the non-zeros of a middling block of `column_lists`
+#: With fewer non-zeros for each SM, runs of 16 would give it under 256 threads. Most of the SM would then
+#: be idle, so a block of lists is faster with twice the threads and runs of half the length.
+_LONG_RUN_LEAST_LOAD = 16 * 256
 _SMALL_PIECE = 2048  # one batch for each of 256 threads
 _USUAL_BATCH = 8
 _EVEN_ROWS = 1.25  # rows count as alike if the longest is under this many times the mean
@@ -94,7 +97,8 @@ class Options:
         features, rows = self._features, self._rows
         listed = rows.nonzeros * features.touched(_LIST_ENTRIES, features.itemsize)
         cache_lines = rows.nonzeros * features.touched(_LIST_ENTRIES, CACHE_LINE_BYTES)
-        shapes = [(8, 128, False), (16, 128, False), (16, 256, False)]
+        longest_run = 16 if self._sizing.nonzeros_per_sm >= _LONG_RUN_LEAST_LOAD else 8
+        shapes = [(8, 128, False), *((longest_run, size // longest_run, False) for size in (2048, 4096))]
         if (
             self._sizing.nonzeros_per_sm > PREFETCH_LEAST_LOAD
             and listed < _PREFETCH_MOST_LISTED * rows.nonzeros
