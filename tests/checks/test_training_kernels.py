@@ -209,7 +209,13 @@ def test_an_fp8_cast_with_its_scales(truncates):
 @pytest.mark.alone
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int64"])
 def test_integers_element_by_element(dtype):
-    assert audited(lambda x: x >> 1, lambda x: x // 2, 1, dtypes=[dtype]).passed
+    def halve(x, out):
+        # It works where its arrays are. On the host, the copies of 2^31 int64 values would take over 50 GB.
+        out[...] = x
+        out >>= 1
+
+    report = kb.audit(halve, lambda x: x // 2, [dtype])
+    assert report.passed, report.to_markdown()
     report = audited(lambda x: (x + x) >> 1, lambda x: x, 1, dtypes=[dtype])
     assert report.outcomes["special values"] == {dtype: "FAIL"}
 
