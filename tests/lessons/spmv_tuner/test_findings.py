@@ -1,7 +1,9 @@
 """Each measured figure in the prose is worked out again from its record, and must stand there so."""
 
+import pytest
+
 from kernelbook.lessons.kit import verdicts
-from kernelbook.lessons.spmv_tuner import board, experiments, replaying, verdict
+from kernelbook.lessons.spmv_tuner import board, experiments, largest_board, replaying, verdict
 from kernelbook.spmv.race.benchmark import geometric_mean
 from kernelbook.spmv.tuning import refining, search
 
@@ -9,13 +11,19 @@ from kernelbook.spmv.tuning import refining, search
 def scoreboard_findings():
     result = experiments.recorded_board()
     races = board.races(result.rows)
-    assert "H100" in result.record.hardware
-    yield "made on an H100"
+    assert result.record.hardware == "NVIDIA H200"
+    yield "holds on the H200"
     assert 1.45 < board.means(board.large(races.query("values == 'random'")))["fp64"] < 1.5
     yield "the mean is just short"
-    small = races[races["set"].str.startswith("small")]["µs"].round()
+    small = races[races["set"].str.contains("small|programmes")]["µs"].round()
     assert (small.min(), small.max()) == (1, 6)
     yield "only one to six microseconds"
+    programmes = races.query("set == 'real programmes'")["µs"].round()
+    assert (programmes.min(), programmes.max()) == (3, 5)
+    assert races["µs"].min() > 1
+    yield "three to five microseconds. Over one of those"
+    assert (races.cold < 1).sum() == 1
+    yield "The one race that is lost with a cold cache"
     yield f"with cuSPARSE on {races.groupby(['set', 'family']).ngroups} matrices"
     yield f"there are {len(races)} races in all"
     yield f"The {len(board.large(races)) // 2} *large* matrices"
@@ -32,6 +40,12 @@ def scoreboard_findings():
     yield "already runs at nearly the speed of a copy. Our plans do too"
     assert set(unseen.nsmallest(2, "speed-up").family) == {"similar_documents"}
     yield "`similar_documents` gains least"
+    ahead = unseen.loc[unseen["rules over tuned"].idxmax()]
+    yield f"On `{ahead.family}` in {ahead['dtype']}, `build` is {ahead['rules over tuned'] - 1:.0%} ahead"
+    assert set(unseen.query("family == 'splines'").winner) == {"diagonals"}
+    yield 'The winner for `splines`, "diagonals"'
+    assert board.means(races.query("set == 'more kinds'")) == pytest.approx(board.means(unseen), abs=0.05)
+    yield "Those last two sets gain about equally"
     single, double = board.means(unseen).values()
     yield f"expect about {single:.1f} times cuSPARSE's speed in fp32 and {double:.1f} times in fp64"
 
@@ -39,26 +53,29 @@ def scoreboard_findings():
     regular = families.loc[["stencil_5", "stencil_27", "geometric", "block_fem"]]
     assert (regular.deterministic == regular["speed-up"]).all()
     yield "costs nothing on the stencils and the meshes"
-    assert families.deterministic[["power_law", "wide_lp"]].between(0.8, 1).all()
-    yield "`power_law` and `wide_lp` fall a little below"
-    assert races.query("set == 'scattered'").deterministic.between(0.9, 1.15).all()
+    assert families.deterministic[["power_law", "wide_lp"]].max() < 1
+    yield "`power_law` and `wide_lp` fall below"
+    assert races.query("set == 'scattered'").deterministic.round(2).between(0.9, 1.15).all()
     yield "the scattered set falls to about cuSPARSE's speed"
     assert families.deterministic["circuit"].max() < 0.5
     yield "`circuit` falls far below"
 
-    assert missed(verdict.set_targets(result)) == [
-        "Eight families, mean, fp64",
-        *(f"Unseen, {each}" for each in ("mean, fp32", "mean, fp64", "worst")),
-    ]
-    assert round(board.means(families)["fp64"], 2) == 1.6
-    yield "by less than the table's rounding. The unseen set clearly misses all three"
+    assert set(missed(verdict.set_targets(result))) == {
+        "Unseen, worst",
+        *(
+            f"{name}, mean, {precision}"
+            for name in ("Scattered", "Real programmes", "More kinds", "Unseen")
+            for precision in board.PRECISIONS
+        ),
+    }
+    yield "Four sets miss targets"
     largest = experiments.LARGEST.recorded()
     building, model = missed(verdict.method_targets(result, largest, experiments.SEARCHES.recorded()))
-    assert "time to build" in building
+    assert building == "Largest matrices: `build` over cuSPARSE, worst"
     assert "cost model" in model
-    slowest = largest.rows.loc[largest.rows.planning_s.idxmax()]
-    assert slowest["dtype"] == "float64"
-    yield f"Two of these are missed. The slowest build, of the scattered matrix `{slowest.family}` in fp64"
+    (short,) = largest_board.races(largest.rows).query("speedup < 1.2").itertuples()
+    assert (short.dtype, round(short.speedup, 1)) == ("float64", 1.2)
+    yield f"Two of these are missed. Among the largest matrices, `{short.family}` in fp64 gains slightly less"
 
 
 def missed(targets):
@@ -73,9 +90,9 @@ def search_findings():
     assert first.template == best.template == "column_lists"
     yield f"lists, but another design of that layout takes {1 - best.time_us / first.time_us:.0%} less time"
     yield f"in L2 saves a further {1 - shown.time_us.min() / best.time_us:.0%}"
-    assert round(timed.tuning_s["geometric"]) == 3
+    assert round(timed.tuning_s["geometric"]) == 2
     assert (shown.status == "timed").all()
-    yield "over in about three seconds, because no candidates are left"
+    yield "over in about two seconds, because no candidates are left"
 
     rows = experiments.recorded_board().rows
     searches = replaying.trials_by_family(rows)
@@ -103,8 +120,8 @@ def test_the_front_page_says_what_the_records_say(book):
     assert f"also counts {(races['non-zeros'] < board.LARGE).sum() // 2} smaller matrices" in text
     assert f"[{len(large) // 2} large matrices]" in text
     matrices = large.query("dtype == 'fp32'")
-    assert ((matrices["set"] == "real").sum(), (matrices["values"] == "true").sum()) == (5, 7)
+    assert ((matrices["set"] == "real").sum(), (matrices["values"] == "true").sum()) == (5, 12)
     assert "five are from real applications" in text
-    assert "In seven of them many values are equal" in text
+    assert "In twelve of them many values are equal" in text
     single, double = board.means(large[large["set"] == "unseen"]).values()
     assert f"gain about {single:.1f} times in fp32 and {double:.1f} times in fp64" in text

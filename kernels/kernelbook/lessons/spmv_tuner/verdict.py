@@ -23,6 +23,7 @@ _BARS = {
     "more kinds": (1.8, 1.6, 1.0),
     "unseen": (1.9, 1.6, 1.25),
     "small programmes": (1.5, 1.5),
+    "real programmes": (1.5, 1.5),
 }
 _LEAST_FOR_RULES = 500_000  # non-zeros, from which `build(A)` should never lose
 

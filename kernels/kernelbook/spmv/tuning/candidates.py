@@ -123,7 +123,7 @@ def ideas(
     every = [(CHOSEN, [rules.design()]), *_packed_lines_ideas(rules)]
     if named or not rules.whole_diagonals():  # nothing else has come near those
         every += [*_packed_bands_ideas(rules), *_column_ideas(rules, named)]
-        # Of AlphaSparse's ten templates, the others win on no matrix, and are tried only when they are named.
+        # Of AlphaSparse's ten templates, the others almost never win, and are tried only when they are named.
         every += _upstream_ideas(rules, named or {"one_slice"})
     found = {name: designs for name, designs in every if not named or _template(designs) in named}
     # A template that was asked for by name gets its turn, however ill it suits the matrix.
