@@ -18,10 +18,7 @@ def scoreboard_findings():
     small = races[races["set"].str.contains("small|programmes")]["µs"].round()
     assert (small.min(), small.max()) == (1, 6)
     yield "only one to six microseconds"
-    programmes = races.query("set == 'real programmes'")["µs"].round()
-    assert (programmes.min(), programmes.max()) == (3, 5)
-    assert races["µs"].min() > 1
-    yield "three to five microseconds. Over one of those"
+    yield f"`{races.family[races['speed-up'].idxmin()]}` gains least of all"
     assert (races.cold < 1).sum() == 1
     yield "The one race that is lost with a cold cache"
     yield f"with cuSPARSE on {races.groupby(['set', 'family']).ngroups} matrices"
@@ -48,6 +45,7 @@ def scoreboard_findings():
     yield "Those last two sets gain about equally"
     single, double = board.means(unseen).values()
     yield f"expect about {single:.1f} times cuSPARSE's speed in fp32 and {double:.1f} times in fp64"
+    yield "`build` gains {:.1f} and {:.1f} on the unseen".format(*board.means(unseen, "by rules").values())
 
     families = races.query("set == 'eight families'").set_index("family")
     regular = families.loc[["stencil_5", "stencil_27", "geometric", "block_fem"]]
@@ -56,7 +54,8 @@ def scoreboard_findings():
     assert families.deterministic[["power_law", "wide_lp"]].max() < 1
     yield "`power_law` and `wide_lp` fall below"
     assert races.query("set == 'scattered'").deterministic.round(2).between(0.9, 1.15).all()
-    yield "the scattered set falls to about cuSPARSE's speed"
+    assert set(races.query("set == 'scattered' and deterministic < 1").family) == {"social"}
+    yield "the scattered set falls to about cuSPARSE's speed, with `social` just under it"
     assert families.deterministic["circuit"].max() < 0.5
     yield "`circuit` falls far below"
 

@@ -81,7 +81,8 @@ def _worst(races: pd.DataFrame, column: str, subject: str = "It") -> str:
     worst, lost = races.loc[races[column].idxmin()], (races[column] < 1).sum()
     return (
         f"{subject} loses to cuSPARSE in {lost or 'none'} of the {races[column].count()} races, and its "
-        f"lowest speed-up is {worst[column]:.2f}, on `{worst.family}` in {worst['dtype']}."
+        f"lowest speed-up is {worst[column]:.2f}, on `{worst.family}` "
+        f"({worst['set']}) in {worst['dtype']}."
     )
 
 

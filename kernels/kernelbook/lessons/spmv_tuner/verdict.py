@@ -29,7 +29,7 @@ _LEAST_FOR_RULES = 500_000  # non-zeros, from which `build(A)` should never lose
 
 
 def claims(results: Result) -> list[Target]:
-    """The paper's factor, over every matrix of a million non-zeros or more, and the worst race of all."""
+    """The paper's factor, over every matrix of a million non-zeros or more, and the worst warm race."""
 
     def mean(dtype: str, rows: pd.DataFrame) -> float:
         return board.means(board.large(board.races(rows)))[dtype]
@@ -41,7 +41,7 @@ def claims(results: Result) -> list[Target]:
         Target(f"Over cuSPARSE, mean of large matrices, {each}", results, functools.partial(mean, each), 1.5)
         for each in board.PRECISIONS
     )
-    return [*means, Target("Over cuSPARSE, worst of all races", results, worst, 1.0)]
+    return [*means, Target("Over cuSPARSE, worst of all warm races", results, worst, 1.0)]
 
 
 def set_targets(results: Result) -> list[Target]:

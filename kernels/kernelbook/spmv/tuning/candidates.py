@@ -64,7 +64,7 @@ _LIST_SHAPES = (
     ListShape(run=16, threads=128),
     ListShape(run=8, threads=512),
 )
-#: Short runs in many threads, for a matrix whose threads all fit on the card at once even so.
+#: Shorter runs or larger blocks, for a matrix so small that the shapes above would leave threads unused.
 _SMALL_LIST_SHAPES = (
     ListShape(run=4, threads=256),
     ListShape(run=4, threads=512),
