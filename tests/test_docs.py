@@ -31,7 +31,7 @@ def test_the_first_example_of_the_spmv_page_runs_as_it_stands(tmp_path, monkeypa
 
 
 def test_the_whole_book_is_on_record_from_the_cards_that_the_readme_names():
-    assert "All five were measured on an NVIDIA H200" in README
+    assert "All five claims were measured on an NVIDIA H200" in README
     on_h100 = "spmv_layouts", "spmv_sweeping", "spmv_plans"
     for name, experiment in experiments().items():
         card = "H100" if name in on_h100 else "H200"

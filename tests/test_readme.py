@@ -27,11 +27,13 @@ def findings(book):
     yield f"lowest warm speed-up, on a small matrix, is {races['speed-up'].min():.2f}"
     yield "cold cache the means are {:.2f} and {:.2f}".format(*board.means(large, "cold").values())
     assert (races.cold < 1).sum() == 1
-    yield f"one matrix loses, at {races.cold.min():.2f}"
-    yield "or {:.1f} and {:.1f} with `build`".format(
+    yield f"one matrix runs at only {races.cold.min():.2f} times"
+    yield "`build`, which does no search, they gain {:.1f} and {:.1f} times".format(
         *board.means(races.query("set == 'unseen'"), "by rules").values()
     )
-    yield "data gain {:.2f} and {:.2f}".format(*board.means(races.query("set == 'real programmes'")).values())
+    yield "data gain {:.2f} times in fp32 and {:.2f} times in fp64".format(
+        *board.means(races.query("set == 'real programmes'")).values()
+    )
     single, double = board.means(board.large(races.query("values == 'random'"))).values()
     yield f"random values alone it is {single:.2f} in fp32 and {double:.2f} in fp64"
     single, double = board.means(large.query("set == 'unseen'")).values()

@@ -210,7 +210,8 @@ def test_an_fp8_cast_with_its_scales(truncates):
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int64"])
 def test_integers_element_by_element(dtype):
     def halve(x, out):
-        # It works where its arrays are. On the host, the copies of 2^31 int64 values would take over 50 GB.
+        # Not `audited`, whose kernel copies its arrays to the host. On a GPU the audit passes over 2^31
+        # values, and in int64 those copies would take over 50 GB.
         out[...] = x
         out >>= 1
 

@@ -95,9 +95,7 @@ def test_a_board_with_a_set_missing_is_not_shown():
     assert "no record of `missing`" in board.joined([there, Result("missing", None)]).origin
 
 
-@pytest.mark.parametrize(
-    "entry", [each for entries in sets.SETS.values() for each in entries], ids=lambda e: e.name
-)
+@pytest.mark.parametrize("entry", sets.EVERY_MATRIX, ids=lambda e: e.name)
 def test_every_kind_comes_near_the_size_that_is_asked_for(entry):
     matrix = as_matrix(entry.make(200_000), host=True)
     assert 100_000 < matrix.nonzeros < 400_000

@@ -45,28 +45,35 @@ def scoreboard_findings():
     yield "Those last two sets gain about equally"
     single, double = board.means(unseen).values()
     yield f"expect about {single:.1f} times cuSPARSE's speed in fp32 and {double:.1f} times in fp64"
-    yield "`build` gains {:.1f} and {:.1f} on the unseen".format(*board.means(unseen, "by rules").values())
+    yield "`build` gains {:.1f} times in fp32 and {:.1f} times in fp64".format(
+        *board.means(unseen, "by rules").values()
+    )
 
     families = races.query("set == 'eight families'").set_index("family")
     regular = families.loc[["stencil_5", "stencil_27", "geometric", "block_fem"]]
     assert (regular.deterministic == regular["speed-up"]).all()
     yield "costs nothing on the stencils and the meshes"
-    assert families.deterministic[["power_law", "wide_lp"]].max() < 1
-    yield "`power_law` and `wide_lp` fall below"
-    assert races.query("set == 'scattered'").deterministic.round(2).between(0.9, 1.15).all()
+    scattered = races.query("set == 'scattered'").deterministic
+    yield f"scattered set then runs at {scattered.min():.2f} to {scattered.max():.2f} times cuSPARSE's speed"
     assert set(races.query("set == 'scattered' and deterministic < 1").family) == {"social"}
-    yield "the scattered set falls to about cuSPARSE's speed, with `social` just under it"
+    yield "only `social` loses"
+    losing = families.deterministic[["power_law", "wide_lp"]]
+    assert losing.max() < 1
+    yield f"`power_law` and `wide_lp` lose too, at {losing.min():.2f} to {losing.max():.2f} times"
     assert families.deterministic["circuit"].max() < 0.5
-    yield "`circuit` falls far below"
+    yield "`circuit` runs at under half of cuSPARSE's speed"
 
-    assert set(missed(verdict.set_targets(result))) == {
+    assert missed(verdict.set_targets(result)) == [
+        "Scattered, mean, fp32",
+        "Scattered, mean, fp64",
+        "More kinds, mean, fp32",
+        "More kinds, mean, fp64",
+        "Unseen, mean, fp32",
+        "Unseen, mean, fp64",
         "Unseen, worst",
-        *(
-            f"{name}, mean, {precision}"
-            for name in ("Scattered", "Real programmes", "More kinds", "Unseen")
-            for precision in board.PRECISIONS
-        ),
-    }
+        "Real programmes, mean, fp32",
+        "Real programmes, mean, fp64",
+    ]
     yield "Four sets miss targets"
     largest = experiments.LARGEST.recorded()
     building, model = missed(verdict.method_targets(result, largest, experiments.SEARCHES.recorded()))

@@ -115,7 +115,11 @@ def _search() -> list[Any]:
 
 @functools.cache
 def _candidates_for_small_matrices() -> list[Any]:
-    """A matrix that gives each SM only a few thousand non-zeros has candidates that `_search` never sees."""
+    """What the hash covers besides `_search`, for a set that has small matrices.
+
+    The rules and the candidates change at about 8,000 and 4,000 non-zeros for each SM, and the matrices of
+    `_search` are above both. These have 6,000 and 1,000 for each SM.
+    """
     matrices = (
         as_matrix(sets.GeneratedMatrix(kind).make(30_000), np.float32, host=True)
         for kind in (families.geometric, families.wide_lp)
@@ -142,20 +146,7 @@ def _experiment(name: str, entries: Iterable[Any], run: Any) -> Experiment:
     return Experiment("spmv_tuner", record, functools.partial(run, name), subject, "record")
 
 
-BOARD = (
-    FAMILIES,
-    SCATTERED,
-    FEW_VALUES,
-    SYMMETRIC,
-    OTHER_KINDS,
-    MORE_KINDS,
-    HARD_SHAPES,
-    UNSEEN,
-    SMALL_PROGRAMMES,
-    REAL,
-    SMALL_REAL,
-    REAL_PROGRAMMES,
-) = [
+BOARD = [
     *(_experiment(name, entries, _score_generated) for name, entries in sets.SETS.items()),
     *(_experiment(name, entries, _score_real) for name, entries in sets.REAL.items()),
 ]

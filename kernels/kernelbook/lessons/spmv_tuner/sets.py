@@ -54,7 +54,7 @@ _true = functools.partial(GeneratedMatrix, values="true")
 
 _SCATTERED = kinds.uniform, kinds.shuffled_mesh, kinds.social, kinds.short_rows, kinds.links
 _REPEATING = kinds.laplace_5, kinds.laplace_7, kinds.laplace_27, families.geometric, families.power_law
-_STUDIED = (
+_OTHER = (
     kinds.quadratic_tetrahedra,
     kinds.tomography,
     kinds.text,
@@ -80,7 +80,7 @@ SETS: dict[str, list[GeneratedMatrix]] = {
     "scattered": [*map(GeneratedMatrix, _SCATTERED)],
     "few values": [*map(_true, _REPEATING)],
     "symmetric": [*map(_true, _SYMMETRIC)],
-    "other kinds": [*map(GeneratedMatrix, _STUDIED)],
+    "other kinds": [*map(GeneratedMatrix, _OTHER)],
     "more kinds": [*map(GeneratedMatrix, _MORE)],
     "hard shapes": [
         _true(kinds.one_hot),
@@ -94,6 +94,7 @@ SETS: dict[str, list[GeneratedMatrix]] = {
 }
 #: The sets that are not raced at the usual size, and their non-zeros.
 SIZES = {"small programmes": 800_000}
+EVERY_MATRIX = [each for entries in SETS.values() for each in entries]
 
 _GRAPHS = "web_cnr2000", "road_fla", "mesh_mdual"
 _PATTERNS = "circuit_netcard", "fem_fan_1dof"  # whose files hold no values

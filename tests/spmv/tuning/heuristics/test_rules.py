@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse as sparse
 
 from kernelbook.lessons.spmv_tuner import board, kinds
-from kernelbook.lessons.spmv_tuner.sets import SETS, GeneratedMatrix
+from kernelbook.lessons.spmv_tuner.sets import EVERY_MATRIX, GeneratedMatrix
 from kernelbook.measure import timer
 from kernelbook.spmv import as_matrix, build, ragged
 from kernelbook.spmv.building import Builder
@@ -41,9 +41,7 @@ def test_the_layout_follows_the_structure(entry, layout, monkeypatch):
     assert board.described(chosen(entry.make(150_000)))["layout"] == layout
 
 
-@pytest.mark.parametrize(
-    "entry", [each for entries in SETS.values() for each in entries], ids=lambda e: e.name
-)
+@pytest.mark.parametrize("entry", EVERY_MATRIX, ids=lambda e: e.name)
 def test_every_choice_can_be_built_and_is_deterministic_if_asked(entry):
     A = entry.make(40_000)
     assert chosen(A).padding < 2

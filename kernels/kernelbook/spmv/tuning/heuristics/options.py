@@ -32,8 +32,8 @@ LONGEST_LINES_ROW = 400
 _NO_SPLIT = PARAMETERS["piece"].allowed[-1]  # a `piece` that no row outgrows
 _SHORT_ROW, _BLOCK_ROW, _PIECE, _BATCH = 64, 1024, 8192, 4  # the defaults of `packed_bands`
 _LIST_ENTRIES = 2048  # the non-zeros of a middling block of `column_lists`
-#: With fewer non-zeros for each SM, runs of 16 would give it under 256 threads. Most of the SM would then
-#: be idle, so a block of lists is faster with twice the threads and runs of half the length.
+#: If an SM has fewer non-zeros than this, runs of 16 give it under 256 threads, and most of the SM is idle.
+#: A block of `column_lists` is then faster with twice the threads and runs of half the length.
 _LONG_RUN_LEAST_LOAD = 16 * 256
 _SMALL_PIECE = 2048  # one batch for each of 256 threads
 _USUAL_BATCH = 8
