@@ -97,7 +97,7 @@ def test_a_race_is_named_with_its_line(only, name, fault, writes):
 @pytest.mark.parametrize(("fault", "power"), [("signed_offset", 31), ("unsigned_offset", 32)])
 def test_a_32_bit_row_offset(fault, power):
     report = audited("rmsnorm", fault)
-    if "GiB" in report.not_made.get("indices past 2^32", ""):
+    if "free GPU memory" in report.not_made.get("indices past 2^32", ""):
         pytest.skip("needs more GPU memory")
     assert [each.check for each in report.failures + report.limits] == [f"indices past 2^{power}"]
     assert report.passed == ("but wrong past 2^32" in report.to_markdown()) == (power == 32)

@@ -210,8 +210,7 @@ def test_an_fp8_cast_with_its_scales(truncates):
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int64"])
 def test_integers_element_by_element(dtype):
     def halve(x, out):
-        # Not `audited`, whose kernel copies its arrays to the host. On a GPU the audit passes over 2^31
-        # values, and in int64 those copies would take over 50 GB.
+        # Not `audited`, whose kernel works on the host and so is never run on over 2^31 values.
         out[...] = x
         out >>= 1
 

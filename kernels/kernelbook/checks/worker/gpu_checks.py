@@ -13,6 +13,7 @@ import numpy as np
 from kernelbook.checks.failure import REFUSED, Failure
 from kernelbook.checks.harness import Function, Runs, guarded_arguments, scramble_inputs
 from kernelbook.checks.inputs.cases import Case
+from kernelbook.checks.worker import host_memory
 from kernelbook.checks.worker.kernel_under_test import KernelUnderTest
 from kernelbook.measure.inputs import random_on_gpu
 from kernelbook.measure.roof import IMPOSSIBLE_SHARE, against_roof
@@ -172,7 +173,10 @@ def with_tiled_tables(
     tiles = [Tiled(block, axis, copies) for block, axis in zip([*case.inputs, *outputs], axes, strict=True)]
     if refusal := _lack_of_memory(case, tiles):
         return refusal
-    arrays = _timed_call(kernel, tiles)[0]
+    try:
+        arrays = _timed_call(kernel, tiles)[0]
+    except MemoryError as error:
+        return Failure(case.check, REFUSED, str(case), f"MemoryError: {error}")
     return [
         [
             to_host(arrays[i]) if axes[i] is None else tiles[i].read_copy(arrays[i], copies - 1)
@@ -192,7 +196,8 @@ def _timed_call(kernel: KernelUnderTest, tiles: Sequence[Tiled]) -> tuple[list[A
     arrays = [each.on_gpu() for each in tiles]
     gpu.synchronize()
     start = time.perf_counter()
-    kernel(*arrays)
+    with host_memory.limited():
+        kernel(*arrays)
     gpu.synchronize()
     return arrays, time.perf_counter() - start
 
