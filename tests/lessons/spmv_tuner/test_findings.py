@@ -6,6 +6,7 @@ from kernelbook.lessons.kit import verdicts
 from kernelbook.lessons.spmv_tuner import board, experiments, largest_board, replaying, verdict
 from kernelbook.spmv.race.benchmark import geometric_mean
 from kernelbook.spmv.tuning import refining, search
+from kernelbook.spmv.tuning.heuristics.estimates import RATES
 
 
 def scoreboard_findings():
@@ -88,6 +89,12 @@ def missed(targets):
     return verdicts(targets).query("verdict != 'met'").question.tolist()
 
 
+def rule_findings():
+    yield f"a step takes {RATES['a thread a row of tiles'].step} ns"
+    yield f"{RATES['a team a row of tiles'].step} ns for tiles with a team"
+    yield f"{RATES['jagged lines'].step} ns for jagged lines"
+
+
 def search_findings():
     timed = experiments.SEARCHES.recorded().rows.set_index("family")
     shown = replaying.trials_of(timed.loc["geometric"]).sort_values("trial")
@@ -117,7 +124,8 @@ def search_findings():
 
 def test_the_chapter_says_what_its_records_say(book):
     text = book.prose("spmv_tuner")
-    assert [words for words in (*scoreboard_findings(), *search_findings()) if words not in text] == []
+    findings = *rule_findings(), *scoreboard_findings(), *search_findings()
+    assert [words for words in findings if words not in text] == []
 
 
 def test_the_front_page_says_what_the_records_say(book):
@@ -128,6 +136,8 @@ def test_the_front_page_says_what_the_records_say(book):
     matrices = large.query("dtype == 'fp32'")
     assert ((matrices["set"] == "real").sum(), (matrices["values"] == "true").sum()) == (5, 12)
     assert "five are from real applications" in text
-    assert "In twelve of them many values are equal" in text
+    assert "Twelve of the 51 have many equal values" in text
+    assert races["set"][races["speed-up"].idxmin()] == "real programmes"
+    assert "is on one of those: a real optimisation problem" in text
     single, double = board.means(large[large["set"] == "unseen"]).values()
     assert f"gain about {single:.1f} times in fp32 and {double:.1f} times in fp64" in text
