@@ -40,6 +40,17 @@ def only(monkeypatch):
 
 
 @pytest.fixture
+def skip_without_room():
+    """Skips the test if the audit left a check out because the GPU had no room for its arrays."""
+
+    def skip(report, check):
+        if "free GPU memory" in report.not_made.get(check, ""):
+            pytest.skip("needs more GPU memory")
+
+    return skip
+
+
+@pytest.fixture
 def fewer_sizes(monkeypatch):
     """Every check, but without a GPU only the first few of the large sizes."""
     if not gpu.available():

@@ -1,4 +1,4 @@
-"""The checks that pass over 2^31 elements, on functions other than a single CUDA kernel."""
+"""The checks on arrays of over 2^31 elements: their limit on host memory, and the results they compare."""
 
 import numpy as np
 import pytest
@@ -12,16 +12,11 @@ from kernelbook.runtime.arrays.transfer import to_device, to_host
 pytestmark = pytest.mark.gpu
 
 #: So long that a busy machine does not make the audit leave a check out for the time that it would take.
-PATIENT = {"timeout": 3600}
-
-
-def skip_without_room(report, check):
-    if "free GPU memory" in report.not_made.get(check, ""):
-        pytest.skip("needs more GPU memory")
+LONG_TIMEOUT = {"timeout": 3600}
 
 
 @pytest.mark.parametrize("arrays", [None, "torch"])
-def test_a_function_that_copies_to_the_host_is_stopped_and_not_failed(only, arrays):
+def test_a_function_that_copies_to_the_host_is_stopped_and_not_failed(only, skip_without_room, arrays):
     only("sizes of rows")
 
     def negate(x, out):
@@ -30,27 +25,33 @@ def test_a_function_that_copies_to_the_host_is_stopped_and_not_failed(only, arra
         else:
             out[...] = to_device(-to_host(x))
 
-    report = kb.audit(negate, np.negative, ["int16"], shapes="rows n -> rows n", arrays=arrays, **PATIENT)
+    report = kb.audit(
+        negate, np.negative, ["int16"], shapes="rows n -> rows n", arrays=arrays, **LONG_TIMEOUT
+    )
     assert report.passed, report.to_markdown()
     skip_without_room(report, PAST_INT32)
     assert "allocate" in report.not_made[PAST_INT32]
 
 
-def test_so_is_one_that_copies_a_table(only):
+def test_a_function_that_copies_a_table_to_the_host_is_stopped_and_not_failed(only, skip_without_room):
     only("sizes of d")
 
     def gather(table, indices, rows):
         rows[...] = to_device(to_host(table)[to_host(indices)])
 
     indices = {1: lambda rng, shape, sizes: rng.integers(sizes["v"], size=shape)}
-    report = kb.audit(gather, lambda table, at: table[at], shapes="v d, t -> t d", inputs=indices, **PATIENT)
+    report = kb.audit(
+        gather, lambda table, at: table[at], shapes="v d, t -> t d", inputs=indices, **LONG_TIMEOUT
+    )
     assert report.passed, report.to_markdown()
     skip_without_room(report, HUGE_TABLE)
     assert "GiB on the host" in report.not_made[HUGE_TABLE]
 
 
 @pytest.mark.parametrize("stops_early", [None, "output", "in place"])
-def test_every_result_is_compared_and_temporaries_on_the_gpu_are_not_limited(only, stops_early):
+def test_every_result_is_compared_and_temporaries_on_the_gpu_are_not_limited(
+    only, skip_without_room, stops_early
+):
     if gpu.card().memory_bytes < 12 * 2**30:
         pytest.skip("needs more GPU memory")
     only("sizes of rows")
@@ -63,6 +64,6 @@ def test_every_result_is_compared_and_temporaries_on_the_gpu_are_not_limited(onl
         x[updated] = ~x[updated]  # a temporary of 4 GiB or more
 
     options = {"shapes": "rows n -> rows", "in_place": [0]}
-    report = kb.audit(step, lambda x: (x[:, 0], ~x), ["int16"], **options, **PATIENT)
+    report = kb.audit(step, lambda x: (x[:, 0], ~x), ["int16"], **options, **LONG_TIMEOUT)
     skip_without_room(report, PAST_INT32)
     assert report.outcomes[PAST_INT32] == {"int16": "FAIL" if stops_early else "pass"}, report.to_markdown()

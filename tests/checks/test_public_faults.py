@@ -95,10 +95,9 @@ def test_a_race_is_named_with_its_line(only, name, fault, writes):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("fault", "power"), [("signed_offset", 31), ("unsigned_offset", 32)])
-def test_a_32_bit_row_offset(fault, power):
+def test_a_32_bit_row_offset(skip_without_room, fault, power):
     report = audited("rmsnorm", fault)
-    if "free GPU memory" in report.not_made.get("indices past 2^32", ""):
-        pytest.skip("needs more GPU memory")
+    skip_without_room(report, "indices past 2^32")
     assert [each.check for each in report.failures + report.limits] == [f"indices past 2^{power}"]
     assert report.passed == ("but wrong past 2^32" in report.to_markdown()) == (power == 32)
 

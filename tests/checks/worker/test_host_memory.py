@@ -12,7 +12,7 @@ GIB = 2**30
 
 @pytest.fixture
 def worker():
-    """Its state is 3 GiB that it already holds, which must not count against a call."""
+    """A worker that already holds 3 GiB, which must not count against the limit on a call."""
     with contextlib.closing(Worker(lambda: np.empty(3 * GIB, np.uint8))) as started:
         yield started
 
@@ -29,7 +29,7 @@ def test_a_call_may_grow_up_to_the_limit_which_ends_with_it(worker):
     assert worker.call(allocate, [GIB] * 3, False, timeout=60) == 3
 
 
-def test_a_lower_limit_of_the_readers_stays(worker):
+def test_a_lower_limit_that_the_reader_has_set_is_not_raised(worker):
     def under_ulimit(state):
         import resource
 

@@ -28,7 +28,9 @@ def scoreboard_findings():
     real = result.rows.query("set == 'real' and dtype == 'float32'").groupby("family").fits_l2.all()
     assert (real.sum(), real.size) == (4, 5)
     yield "Four of the five large real matrices also fit in L2 in fp32"
-    assert max(board.means(races.query("set == 'real' and values == 'random'")).values()) < 1.6
+    real_means = board.means(races.query("set == 'real' and values == 'random'")).values()
+    yield "the five large real ones gain {:.1f} times in fp32 and {:.1f} times in fp64".format(*real_means)
+    assert max(real_means) < 1.6
     yield "with random values alone would miss both of the targets for its means"
 
     unseen = races.query("set == 'unseen'")
@@ -138,6 +140,6 @@ def test_the_front_page_says_what_the_records_say(book):
     assert "five are from real applications" in text
     assert "Twelve of the 51 have many equal values" in text
     assert races["set"][races["speed-up"].idxmin()] == "real programmes"
-    assert "is on one of those: a real optimisation problem" in text
+    assert "is one of those 19, and comes from a real optimisation problem" in text
     single, double = board.means(large[large["set"] == "unseen"]).values()
     assert f"gain about {single:.1f} times in fp32 and {double:.1f} times in fp64" in text

@@ -193,6 +193,7 @@ def _lack_of_memory(case: Case, tiles: Sequence[Tiled]) -> Failure | None:
 
 
 def _timed_call(kernel: KernelUnderTest, tiles: Sequence[Tiled]) -> tuple[list[Any], float]:
+    """Call the kernel with its host memory limited, and return its arrays and the seconds that it took."""
     arrays = [each.on_gpu() for each in tiles]
     gpu.synchronize()
     start = time.perf_counter()
